@@ -1,0 +1,1 @@
+"""Moves arrays between files, workers and kernels."""

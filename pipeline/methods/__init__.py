@@ -1,0 +1,1 @@
+"""The clustering methods, each composed of the shared stages."""

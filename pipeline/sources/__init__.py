@@ -1,0 +1,1 @@
+"""Readers that turn what users have into rows of numbers."""

@@ -1,0 +1,44 @@
+"""What every reader gives the scan."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from peakscale.algorithms.arrays import Floats
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Piece(Protocol):
+    """A run of consecutive input rows that one task reads. It pickles small."""
+
+    def features(self, max_rows: int) -> Iterator[Floats]:
+        """Yield C-ordered float32 or float64 matrices of at most `max_rows` rows, in input order.
+
+        A null, a ragged vector or anything else that is not a number comes out as NaN.
+        """
+
+    def describe_fault(self, offset: int, column: int | None) -> str:
+        """Say where row `offset` of this piece is, and what its feature `column` (or whole vector) holds.
+
+        For example: 'part-0007.parquet, row 1204: "vector" has 383 values; earlier rows have 384'.
+        """
+
+    def carried(self, max_rows: int) -> Iterator[pa.RecordBatch]:
+        """Yield the id and kept columns, in input order. Called only if the source has some."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """An input, known from its metadata alone."""
+
+    pieces: Sequence[Piece | Any]  # A Dask collection's pieces are `Delayed`, and compute to a Piece.
+    n_rows: int | None  # None where only a scan can tell.
+    n_features: int
+    columns: tuple[str, ...] | None  # The feature columns as resolved; None for a bare array.
+    feature_names: tuple[str, ...] | None  # One name per feature, where the columns are scalars.
+    carried_schema: pa.Schema | None = None  # The id column first, then the kept ones, by output name.
+    fingerprint: str = ""  # Changes whenever the files do.
