@@ -2,70 +2,68 @@
 
     python benchmarks/generate.py OUT --rows 100_000_000 --features 8
 
-Above 16 features the rows resemble embeddings: clusters of unequal size that overlap, each bent over 20 to
-40 directions of its own within a space whose variance decays as a power law, with a little noise in all.
+The clusters are of unequal size and their tails overlap. Above 24 features the rows resemble embeddings:
+the clusters lie in 24 latent dimensions, which a random network curves through all features, adding noise.
 """
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 CHUNK_ROWS = 50_000
+LATENT_DIMS = 24
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """A stretched Gaussian, bent along its shortest axis."""
+
     center: np.ndarray
     axes: np.ndarray
-    bends: np.ndarray
-    noise: float
 
     def draw(self, n_rows: int, rng: np.random.Generator) -> np.ndarray:
         latent = rng.standard_normal((n_rows, len(self.axes)), np.float32)
-        points = latent @ self.axes + (np.abs(latent[:, : len(self.bends)]) - 0.8) @ self.bends + self.center
-        if self.noise:
-            points += (rng.random(points.shape, np.float32) - 0.5) * (self.noise * 12**0.5)
-        return points
+        latent[:, -1] += 0.5 * np.abs(latent[:, 0]) - 0.4
+        return latent @ self.axes.astype(np.float32) + self.center.astype(np.float32)
 
 
-def flat_clusters(n_features: int, n_clusters: int, rng: np.random.Generator) -> list[Cluster]:
-    """Stretched, bent Gaussians whose tails touch."""
-    centers = [np.zeros(n_features)]
+def touching_clusters(n_dims: int, n_clusters: int, rng: np.random.Generator) -> list[Cluster]:
+    """Each cluster lies a few standard deviations from an earlier one, so that their tails overlap."""
+    centers = [np.zeros(n_dims)]
+    spacing = 6 if n_dims <= 16 else 5
     while len(centers) < n_clusters:
-        step = rng.standard_normal(n_features)
-        center = centers[rng.integers(len(centers))] + step / np.linalg.norm(step) * rng.uniform(6, 9)
-        if np.linalg.norm(np.array(centers) - center, axis=1).min() >= 6:
+        step = rng.standard_normal(n_dims)
+        center = centers[rng.integers(len(centers))] + step / np.linalg.norm(step) * (
+            spacing + 2 * rng.random()
+        )
+        if np.linalg.norm(np.array(centers) - center, axis=1).min() >= spacing:
             centers.append(center)
+    middle = np.mean(centers, axis=0)
     clusters = []
     for center in centers:
-        rotation = np.linalg.qr(rng.standard_normal((n_features, n_features)))[0]
-        axes = rotation * np.sort(rng.uniform(0.5, 1.3, n_features))[::-1, None]
-        clusters.append(Cluster(*(a.astype(np.float32) for a in (center, axes, 0.5 * axes[-1:])), 0.0))
+        rotation = np.linalg.qr(rng.standard_normal((n_dims, n_dims)))[0]
+        lengths = np.geomspace(1.5, 0.5, n_dims) * rng.uniform(0.85, 1.15)
+        clusters.append(Cluster(center - middle, rotation * lengths[:, None]))
     return clusters
 
 
-def embedding_clusters(n_features: int, n_clusters: int, rng: np.random.Generator) -> list[Cluster]:
-    """Clusters of unit radius, about as far from each other's centre as two of their own rows lie apart."""
-    rotation = np.linalg.qr(rng.standard_normal((n_features, n_features)))[0]
-    spectrum = (np.arange(n_features) + 8.0) ** -0.6
+def random_encoder(n_dims: int, n_features: int, rng: np.random.Generator) -> Callable[..., np.ndarray]:
+    """A random network of one hidden layer, which curves the latent space through every feature."""
+    width = 2 * n_features
+    inner = (rng.standard_normal((n_dims, width)) / n_dims**0.5).astype(np.float32)
+    bias = rng.standard_normal(width, np.float32)
+    outer = (np.linalg.qr(rng.standard_normal((width, n_features)))[0]).astype(np.float32)
 
-    def directions(lengths: np.ndarray) -> np.ndarray:
-        vectors = (rng.standard_normal((len(lengths), n_features)) * spectrum) @ rotation
-        return (vectors * (lengths / np.linalg.norm(vectors, axis=1))[:, None]).astype(np.float32)
+    def encode(latent: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        hidden = latent @ inner + bias
+        points = np.maximum(hidden, 0, out=hidden) @ outer
+        points += (rng.random(points.shape, np.float32) - 0.5) * 0.3
+        return points
 
-    topics = directions(np.full(max(1, n_clusters // 4), 0.55))
-    clusters = []
-    for _ in range(n_clusters):
-        lengths = (np.arange(rng.integers(20, 41)) + 4.0) ** -0.5
-        lengths *= rng.uniform(0.8, 1.1) / np.linalg.norm(lengths)
-        center = topics[rng.integers(len(topics))] + directions(np.array([0.65]))[0]
-        clusters.append(
-            Cluster(center, directions(lengths), directions(lengths[:8] / 2), 0.2 / n_features**0.5)
-        )
-    return clusters
+    return encode
 
 
 def chunks(
@@ -73,18 +71,20 @@ def chunks(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Float32 points and int32 labels, in shuffled order. `largest_share` of the rows go to cluster 0."""
     rng = np.random.default_rng(seed)
-    clusters = (flat_clusters if n_features <= 16 else embedding_clusters)(n_features, n_clusters, rng)
+    n_dims = min(n_features, LATENT_DIMS)
+    clusters = touching_clusters(n_dims, n_clusters, rng)
+    encode = random_encoder(n_dims, n_features, rng) if n_features > n_dims else None
     shares = 1 / (np.arange(n_clusters) + 2.0)
     if largest_share is not None:
         shares[0] = shares[1:].sum() * largest_share / (1 - largest_share)
     for start in range(0, n_rows, CHUNK_ROWS):
         rng = np.random.default_rng([seed, 1, start])
         labels = rng.choice(n_clusters, min(CHUNK_ROWS, n_rows - start), p=shares / shares.sum())
-        points = np.empty((len(labels), n_features), np.float32)
+        points = np.empty((len(labels), n_dims), np.float32)
         for label, cluster in enumerate(clusters):
             members = np.flatnonzero(labels == label)
             points[members] = cluster.draw(len(members), rng)
-        yield points, labels.astype(np.int32)
+        yield encode(points, rng) if encode else points, labels.astype(np.int32)
 
 
 def generate(
