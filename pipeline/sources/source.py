@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from peakscale.algorithms.arrays import Floats
@@ -18,13 +18,14 @@ class Piece(Protocol):
     def features(self, max_rows: int) -> Iterator[Floats]:
         """Yield C-ordered float32 or float64 matrices of at most `max_rows` rows, in input order.
 
-        A null, a ragged vector or anything else that is not a number comes out as NaN.
+        A null or a ragged vector comes out as NaN, and text raises InputError. A matrix may be a
+        read-only view of the input.
         """
 
     def describe_fault(self, offset: int, column: int | None) -> str:
         """Say where row `offset` of this piece is, and what its feature `column` (or whole vector) holds.
 
-        For example: 'part-0007.parquet, row 1204: "vector" has 383 values; earlier rows have 384'.
+        For example: 'part-0007.parquet, row 1204: "vector" has 383 values; other rows have 384'.
         """
 
     def carried(self, max_rows: int) -> Iterator[pa.RecordBatch]:
@@ -42,3 +43,5 @@ class Source:
     feature_names: tuple[str, ...] | None  # One name per feature, where the columns are scalars.
     carried_schema: pa.Schema | None = None  # The id column first, then the kept ones, by output name.
     fingerprint: str = ""  # Changes whenever the files do.
+    renamed: Mapping[str, str] = field(default_factory=dict)  # Carried columns that clashed: input -> output.
+    roots: tuple[str, ...] = ()  # The folders, files and globs read, resolved and free of credentials.
