@@ -1,0 +1,186 @@
+"""Search in many dimensions: k-means cells, of which each query scans those likely to hold its neighbours.
+
+A query first scans its home cell, whose centre is nearest, at a distance a. That bounds the distance r to
+its last neighbour. It then scans each cell whose centre lies at a distance b with
+
+    b^2 - a^2 <= reach * r * (r + the home cell's mean radius)
+
+`reach` is measured when the index is built: the least that finds `RECALL` of a sample's true neighbours.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from peakscale.algorithms.arrays import Arrays, Floats, Ints
+from peakscale.algorithms.kernel import kernel
+from peakscale.algorithms.neighbors import EXACT_ROWS, blocks
+from peakscale.algorithms.neighbors.blocks import Blocks
+from peakscale.algorithms.neighbors.byte_product import STRIP
+from peakscale.algorithms.neighbors.lanes import read_only
+from peakscale.algorithms.neighbors.request import Queries, Targets, as_queries, as_targets, empty_lists
+
+RECALL = 0.98
+CALIBRATION_QUERIES, CALIBRATION_NEIGHBORS = 256, 15
+SAMPLE_PER_CELL, LLOYD_STEPS = 32, 4
+CENTERS_PER_BLOCK = 8 * STRIP
+# Queries go in batches: large ones share each cell while it is cached, small ones stay cached themselves.
+BATCH_BYTES, CENTER_BATCH_BYTES = 32 << 20, 1 << 20
+
+
+class Centers(NamedTuple):
+    """The cells' centres, themselves coded in blocks."""
+
+    coded: Blocks
+    targets: Targets
+
+    def nearest(self, points: Floats) -> tuple[Ints, Floats]:
+        homes, depths = empty_lists(len(points), 1)
+        for part in _batches(points, CENTER_BATCH_BYTES):
+            queries = as_queries(points[part])
+            lists = blocks.start_lists(queries, 1)
+            visits = blocks.visit_all(len(self.coded.origins), len(queries.points))
+            blocks.scan(self.coded, self.targets, queries, visits, lists, 1, exact=False)
+            homes[part], depths[part] = blocks.read_lists(lists, 1, self.targets)
+        return homes[:, 0], depths[:, 0]
+
+    def within(self, points: Floats, radii: Floats) -> Ints:
+        batches = (as_queries(points[part], radii[part]) for part in _batches(points, CENTER_BATCH_BYTES))
+        return np.hstack([blocks.within(self.coded, self.targets, queries) for queries in batches])
+
+
+def build(points: Floats, seed: int) -> tuple[Ints, Arrays]:
+    rng = np.random.default_rng(seed)
+    centers = _code_centers(_kmeans(points, max(1, min(round(len(points) ** 0.5), len(points) // 128)), rng))
+    homes, depths = centers.nearest(points)
+    order = np.argsort(homes.astype(np.int64) << 32 | np.arange(len(points)))
+    sizes = np.bincount(homes, minlength=len(centers.targets.points))
+    ordered = points.take(order, axis=0)
+    cells = blocks.encode(ordered, np.concatenate([[0], np.cumsum(sizes)]), centers.targets.points)
+    index = cells._asdict() | {f"center_{name}": array for name, array in centers.coded._asdict().items()}
+    index["depths"] = depths[order]
+    index["mean_radii"] = np.bincount(homes, depths, len(sizes)) / np.maximum(sizes, 1)
+    index["reach"] = np.array([_calibrate(index, ordered, rng) if len(points) > EXACT_ROWS else np.inf])
+    return order, index
+
+
+def self_neighbors(index: Arrays, targets: Targets, queries: Queries, k: int) -> tuple[Ints, Floats]:
+    found, distances = empty_lists(len(queries.points), k)
+    homes = _stored_homes(index)
+    for part in _batches(queries.points, BATCH_BYTES, k):
+        lists = _probe(index, targets, queries.take(part), homes[part], index["depths"][part], k, False)
+        found[part], distances[part] = blocks.read_lists(lists, k, targets)
+    return found, distances
+
+
+def search(index: Arrays, targets: Targets, queries: Queries, k: int, exact: bool) -> tuple[Ints, Floats]:
+    found, distances = empty_lists(len(queries.points), k)
+    homes, depths = _stored_centers(index).nearest(queries.points)
+    order = np.argsort(homes)
+    for batch in _batches(queries.points, BATCH_BYTES, k):
+        part = order[batch]
+        lists = _probe(index, targets, queries.take(part), homes[part], depths[part], k, exact)
+        found[part], distances[part] = blocks.read_lists(lists, k, targets)
+    return found, distances
+
+
+def _probe(
+    index: Arrays, targets: Targets, queries: Queries, homes: Ints, depths: Floats, k: int, exact: bool
+) -> Ints:
+    cells, reach = _stored_blocks(index), index["reach"][0]
+    exact = exact or reach == np.inf
+    peaks = None
+    if len(targets.density):
+        peaks, filled = np.zeros(len(cells.origins)), np.diff(cells.starts) > 0
+        peaks[filled] = np.maximum.reduceat(targets.density, cells.starts[:-1][filled])
+    lists = blocks.start_lists(queries, k)
+    at_home = homes // STRIP, np.arange(len(homes))
+    home_bits = np.int32(1) << homes % STRIP
+    visits = blocks.visit_all(len(cells.origins), len(homes))
+    home_visits = np.zeros_like(visits)
+    home_visits[at_home] = home_bits
+    blocks.scan(cells, targets, queries, home_visits, lists, k, exact, peaks)
+    if not exact:
+        bounds = (lists[1:, k] >> 32).astype(np.int32).view(np.float32)
+        room = reach * _scale(index, homes, bounds)
+        visits = _stored_centers(index).within(queries.points, np.sqrt(depths.astype(np.float64) ** 2 + room))
+    visits[at_home] &= ~home_bits
+    blocks.scan(cells, targets, queries, visits, lists, k, exact, peaks)
+    return lists
+
+
+def _scale(index: Arrays, homes: Ints, bounds: Floats) -> Floats:
+    return bounds * (bounds + index["mean_radii"][homes])
+
+
+def _calibrate(index: Arrays, points: Floats, rng: np.random.Generator) -> float:
+    cells, targets, k = _stored_blocks(index), as_targets(points), CALIBRATION_NEIGHBORS
+    sample = np.sort(rng.choice(len(points), CALIBRATION_QUERIES, replace=False))
+    queries, all_homes = as_queries(points[sample], rows=sample), _stored_homes(index)
+    homes = all_homes[sample]
+    lists = blocks.start_lists(queries, k)
+    visits = np.zeros_like(blocks.visit_all(len(cells.origins), len(sample)))
+    visits[homes // STRIP, np.arange(len(sample))] = np.int32(1) << homes % STRIP
+    blocks.scan(cells, targets, queries, visits, lists, k, exact=False)
+    scales = _scale(index, homes, blocks.read_lists(lists, k, targets)[1][:, -1])
+    blocks.scan(cells, targets, queries, ~visits, lists, k, exact=False)
+    gaps = cells.origins[all_homes[blocks.read_lists(lists, k, targets)[0]]] - queries.points[:, None]
+    room = np.einsum("ijk,ijk->ij", gaps, gaps) - index["depths"][sample, None] ** 2
+    return max(float(np.quantile(room / np.maximum(scales, 1e-30)[:, None], RECALL)), 0.05)
+
+
+def _kmeans(points: Floats, n_cells: int, rng: np.random.Generator) -> Floats:
+    size = min(len(points), SAMPLE_PER_CELL * n_cells)
+    sample = read_only(points.take(rng.choice(len(points), size, replace=False), axis=0))
+    centers = _near_together(sample[:n_cells])
+    for _ in range(LLOYD_STEPS):
+        homes, _ = _code_centers(centers).nearest(sample)
+        sums, sizes = np.zeros(centers.shape), np.bincount(homes, minlength=len(centers))
+        _add_rows(sample, homes, sums)
+        # A cell too small to fill a list would send its rows to scan every other cell.
+        keep = sizes >= min(3, sizes.max())
+        centers = (sums[keep] / sizes[keep, None]).astype(points.dtype)
+    return _near_together(centers)
+
+
+def _near_together(points: Floats) -> Floats:
+    """Reorder points, by halving them along their widest direction, so that runs of them are compact."""
+    if len(points) <= 16:
+        return points
+    offsets = points - points.mean(axis=0)
+    heights = offsets @ offsets[0]
+    for _ in range(3):
+        heights = offsets @ (heights / (np.abs(heights).max() or 1) @ offsets)
+    unit = CENTERS_PER_BLOCK if len(points) > CENTERS_PER_BLOCK else 1
+    halves = np.split(points[np.argsort(heights, kind="stable")], [-(-len(points) // unit) // 2 * unit])
+    return np.concatenate([_near_together(half) for half in halves])
+
+
+def _code_centers(centers: Floats) -> Centers:
+    starts = np.append(np.arange(0, len(centers), CENTERS_PER_BLOCK), len(centers))
+    origins = np.add.reduceat(centers, starts[:-1]) / np.diff(starts)[:, None]
+    return Centers(blocks.encode(centers, starts, origins), as_targets(centers))
+
+
+def _stored_blocks(index: Arrays, prefix: str = "") -> Blocks:
+    return Blocks(*(read_only(index[prefix + name]) for name in Blocks._fields))
+
+
+def _stored_centers(index: Arrays) -> Centers:
+    return Centers(_stored_blocks(index, "center_"), as_targets(index["origins"]))
+
+
+def _stored_homes(index: Arrays) -> Ints:
+    return np.repeat(np.arange(len(index["origins"]), dtype=np.int32), np.diff(index["starts"]))
+
+
+def _batches(points: Floats, n_bytes: int, k: int = 1) -> list[slice]:
+    size = max(64, n_bytes // (points.shape[1] * points.itemsize + 16 * k))
+    return [slice(start, start + size) for start in range(0, len(points), size)]
+
+
+@kernel
+def _add_rows(points: Floats, groups: Ints, sums: Floats) -> None:
+    for point in range(len(points)):
+        for axis in range(points.shape[1]):
+            sums[groups[point], axis] += points[point, axis]
