@@ -142,9 +142,9 @@ def _difference(a: Floats, a_at: int, b: Floats, b_at: int, count: int) -> Array
 
 @inner_kernel
 def _quantize(
-    points: Floats, point: int, origins: Floats, block: int, levels: int, zero: int, tile: Ints, row: int
+    points: Floats, point: int, origins: Floats, block: int, levels: float, zero: float, tile: Ints, row: int
 ) -> tuple[float, float]:
-    """Write an offset as `zero` plus or minus up to `levels` steps; return its squared length and the step."""
+    """Write an offset as `zero` plus or minus up to `levels` steps; return its squared length and step."""
     width = points.shape[1]
     squares = largest = lanes.splat(np.float32(0))
     for at in range(0, width, LANES):
@@ -175,9 +175,7 @@ def _encode(
     for block in range(len(origins)):
         for i in range(starts[block + 1] - starts[block]):
             strip, lane = strips[block] + i // STRIP, i % STRIP
-            square, step = _quantize(
-                points, starts[block] + i, origins, block, np.int64(127), np.int64(0), tile, np.int64(0)
-            )
+            square, step = _quantize(points, starts[block] + i, origins, block, 127.0, 0.0, tile, 0)
             sums = lanes.splat(np.int32(0))
             for at in range(0, tile.shape[1], LANES):
                 sums = sums + lanes.convert(lanes.load(tile, at), np.int32)
@@ -192,13 +190,13 @@ def _encode(
 
 
 @inner_kernel
-def _first_cut(estimates: Floats, start: int, stop: int, limit: float, k: int) -> float:
+def _first_cut(estimates: Floats, start: int, stop: int, k: int) -> np.float32:
     """A bound under which about k estimates lie. Measuring those first spares most of the others."""
     low, high = lanes.splat(np.float32(np.inf)), lanes.splat(np.float32(-np.inf))
     for at in range(start, stop, LANES):
         values = lanes.load(estimates, at)
         low, high = lanes.minimum(values, low), lanes.maximum(values, high)
-    too_few, enough = lanes.least(low), min(lanes.greatest(high), limit)
+    too_few, enough = lanes.least(low), lanes.greatest(high)
     if k == 1:
         return too_few
     for _ in range(10):
@@ -238,7 +236,7 @@ def _scan(
     estimates: Floats,
     hits: Ints,
 ) -> None:
-    """Serve one block's visitors at a time, while it is in the cache. The arrays after `marks` are scratch."""
+    """Serve one block's visitors at a time, while it is cached. The arrays after `marks` are scratch."""
     n_queries, width = queries.points.shape
     for block in range(len(blocks.origins)):
         first_strip, n_strips = blocks.strips[block], blocks.strips[block + 1] - blocks.strips[block]
@@ -258,7 +256,7 @@ def _scan(
                 lanes.prefetch(queries.points, ahead * width + at)
             lanes.prefetch(lists, (ahead + 1) * lists.shape[1] + k)
             square, step = _quantize(
-                queries.points, query, blocks.origins, block, np.int64(63), np.int64(QUERY_ZERO), tile, n_rows
+                queries.points, query, blocks.origins, block, 63.0, float(QUERY_ZERO), tile, n_rows
             )
             length = np.sqrt(square)
             worst = lanes.reinterpret(np.int32(lists[query + 1, k] >> 32), np.float32)
@@ -280,7 +278,7 @@ def _scan(
                     worst = lanes.reinterpret(np.int32(lists[query + 1, k] >> 32), np.float32)
                     limit = cut = np.float32(worst * worst / SHRINK + 1e-36 - factors[row, 3])
                     if done == -np.inf and limit == np.inf and not len(marks):
-                        cut = _first_cut(estimates, start, start + n_strips * STRIP, limit, k)
+                        cut = _first_cut(estimates, start, start + n_strips * STRIP, k)
                     n_hits = 0
                     for strip in range(n_strips):
                         low = lanes.load(estimates, start + strip * STRIP)

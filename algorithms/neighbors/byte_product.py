@@ -9,9 +9,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from peakscale.algorithms.neighbors.lanes import I32, LANES, address, broadcast, call, pick
+from peakscale.algorithms.neighbors.lanes import I32, LANES, address, broadcast, call, intrinsic, pick
 
 STRIP = 2 * LANES
 TILE = 8
@@ -64,7 +63,8 @@ def estimate_strip(
 ) -> Any:
     """For each of a tile's queries q and a strip's points p, with (a, b, c) = factors[q], set
 
-    estimates[q, column + p] = SQUARE[p] + STEP[p] * (a * (tile[q] . codes[p] - OFFSET[p]) + b) + c * LENGTH[p]
+    dot = tile[q] . codes[p] - OFFSET[p]
+    estimates[q, column + p] = SQUARE[p] + STEP[p] * (a * dot + b) + c * LENGTH[p]
     """
     signature = types.void(codes, terms, types.intp, tile, factors, estimates, types.intp)
 

@@ -13,7 +13,7 @@ from peakscale.algorithms.neighbors.lanes import LANES, aligned, read_only
 from peakscale.algorithms.neighbors.request import NO_RANK, Queries, Targets, empty_lists
 
 MAX_DEPTH = 32
-# A packet's queries start within this many leaves of each other: sparser ones share too little of their walks.
+# A packet's queries start within this many leaves of each other: sparser ones share too little work.
 PACKET_LEAVES = 32
 
 
@@ -32,8 +32,8 @@ def self_neighbors(index: Arrays, targets: Targets, queries: Queries, k: int) ->
 
 def search(index: Arrays, targets: Targets, queries: Queries, k: int, exact: bool) -> tuple[Ints, Floats]:
     leaves = np.empty(len(queries.points), np.int64)
-    tree = (read_only(index[name]) for name in ("spans", "axes", "cuts"))
-    _locate(*tree, read_only(queries.points, np.float64), leaves)
+    spans, axes, cuts = (read_only(index[name]) for name in ("spans", "axes", "cuts"))
+    _locate(spans, axes, cuts, read_only(queries.points, np.float64), leaves)
     return _find(index, targets, queries, k, leaves)
 
 
@@ -76,10 +76,8 @@ def _select(keys: Ints, start: int, stop: int, nth: int) -> None:
             split += np.uint64(key < pivot)
         keys[stop - 1] = keys[split]
         keys[split] = pivot
-        if np.int64(split) < nth:
-            start = np.int64(split) + 1
-        else:
-            stop = np.int64(split)
+        at = int(np.int64(split))
+        start, stop = (at + 1, stop) if at < nth else (start, at)
 
 
 @kernel
@@ -232,7 +230,7 @@ def _walk(
                     gap = lanes.load(floats, axis * LANES) - points[first + i, axis]
                     squares = lanes.multiply_add(gap, gap, squares)
                 lanes.store(floats, (leaf_at + i) * LANES, squares)
-                hits |= np.int64(lanes.bits(squares <= reach) != 0) << i
+                hits |= (lanes.bits(squares <= reach) != 0) << i
             while hits:
                 i = lanes.lowest_bit(hits)
                 hits &= hits - 1

@@ -11,14 +11,16 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from peakscale.algorithms.arrays import Array
 
 LANES = 16
 I32 = ir.IntType(32)
+# Callers do not pass an intrinsic's first argument, which its declared type would demand.
+intrinsic: Callable[[Any], Any] = extending.intrinsic
 
 
 class Lanes(types.Type):
