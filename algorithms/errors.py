@@ -11,3 +11,7 @@ class InputError(PeakscaleError, ValueError):
 
 class JobError(PeakscaleError, RuntimeError):
     """The cluster, the disk or the stored state is at fault."""
+
+
+class DamagedStateError(JobError):
+    """A file that peakscale wrote is missing, truncated or altered."""

@@ -1,0 +1,65 @@
+"""Neighbour lists and parent pointers that reach into other shards."""
+
+import numpy as np
+
+from peakscale.algorithms.arrays import Floats, Ints, RowIds
+from peakscale.algorithms.kernel import kernel
+
+
+def distinct(ids: Ints) -> tuple[Ints, Ints]:
+    """The sorted distinct ids, and where each id is among them."""
+    ordered = np.sort(ids)
+    unique = ordered[np.flatnonzero(np.diff(ordered, prepend=ordered[:1] - 1))]
+    return unique, np.searchsorted(unique, ids)
+
+
+@kernel
+def insert_offers(
+    neighbors: Ints, distances: Floats, rows: RowIds, targets: Ints, offers: Ints, offered_distances: Floats
+) -> None:
+    """Put each offer in its target's list, by distance and then by row. `rows` is indexed like the lists."""
+    last = neighbors.shape[1] - 1
+    for offer in range(len(targets)):
+        target, distance, row = targets[offer], offered_distances[offer], rows[offers[offer]]
+        place = last + 1
+        while place > 0:
+            held = distances[target, place - 1]
+            if held < distance or (held == distance and rows[neighbors[target, place - 1]] < row):
+                break
+            if place <= last:
+                neighbors[target, place] = neighbors[target, place - 1]
+                distances[target, place] = held
+            place -= 1
+        if place <= last:
+            neighbors[target, place] = offers[offer]
+            distances[target, place] = distance
+
+
+@kernel
+def first_denser(neighbors: Ints, density: Floats, rows: RowIds, places: Ints) -> None:
+    """The place in each list of its first denser entry, or -1."""
+    for node in range(neighbors.shape[0]):
+        places[node] = -1
+        for place in range(neighbors.shape[1]):
+            other = neighbors[node, place]
+            if other < 0:
+                break
+            # Ties go to the lower row id, so that every shard sees the same order.
+            if density[other] > density[node] or (density[other] == density[node] and rows[other] < rows[node]):
+                places[node] = place
+                break
+
+
+@kernel
+def shorten_paths(pointers: RowIds, start: int) -> None:
+    """Point each node at its root, or at the first node on its path that is outside this shard."""
+    count = len(pointers)
+    for node in range(count):
+        end = node + start
+        while 0 <= end - start < count and pointers[end - start] != end:
+            end = pointers[end - start]
+        walker = node + start
+        while walker != end:
+            following = pointers[walker - start]
+            pointers[walker - start] = end
+            walker = following

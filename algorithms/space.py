@@ -1,0 +1,181 @@
+"""The working space: input rows as centred points of about unit spread, compared by Euclidean distance."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from peakscale.algorithms.arrays import Array, Bools, Floats
+from peakscale.algorithms.kernel import kernel, vector_kernel
+
+EARTH_RADIUS_KM = 6371.0088
+LARGEST_VALUE = 1e150  # Differences can still be squared.
+DOUBLE_PRECISION_FEATURES = 16  # Close rows need double precision in few dimensions, where it costs little.
+FARTHEST_POINT = 2.0**40  # In units of the spread: squared distances still fit float32.
+SPHERE_GRID = 2.0**40  # Rounding to it makes one point of a pole, the date line, or x and 3x.
+
+
+def working_width(n_features: int, metric: str) -> int:
+    return 3 if metric == "haversine" else n_features
+
+
+def working_dtype(width: int) -> np.dtype[Any]:
+    return np.dtype(np.float64 if width <= DOUBLE_PRECISION_FEATURES else np.float32)
+
+
+@kernel
+def _survey(values: Floats, usable: Bools, nonzero: Bools, low: Floats, high: Floats) -> None:
+    for row in range(values.shape[0]):
+        faults = filled = 0
+        for column in range(values.shape[1]):
+            faults += not abs(values[row, column]) <= LARGEST_VALUE
+            filled += values[row, column] != 0
+        usable[row] = faults == 0
+        nonzero[row] = filled != 0
+        if faults == 0:
+            for column in range(values.shape[1]):
+                value = values[row, column]
+                low[column] = value if value < low[column] else low[column]
+                high[column] = value if value > high[column] else high[column]
+
+
+def survey(values: Floats, metric: str) -> tuple[Bools, Floats, Floats]:
+    """Which rows the metric can measure, and each column's range over the finite rows."""
+    usable, nonzero = np.empty((2, len(values)), np.bool_)
+    low, high = (np.full(values.shape[1], bound, values.dtype) for bound in (np.inf, -np.inf))
+    _survey(_read_only(values), usable, nonzero, low, high)
+    if metric == "cosine":
+        usable &= nonzero
+    elif metric == "haversine":
+        usable &= (np.abs(values[:, 0]) <= 90) & (np.abs(values[:, 1]) <= 360)
+    return usable, low.astype(np.float64), high.astype(np.float64)
+
+
+def fault_in(row: Floats, metric: str) -> tuple[int | None, str]:
+    """The column at fault in a row that `survey` refused, and the rule that it breaks."""
+    if not np.isfinite(row).all():
+        return int(np.argmin(np.isfinite(row))), "Features must be finite numbers"
+    if float(np.abs(row).max()) > LARGEST_VALUE:
+        return int(np.argmax(np.abs(row))), f"Features must be within ±{LARGEST_VALUE:g}"
+    if metric == "cosine":
+        return None, "A zero vector has no direction for the cosine metric"
+    if abs(row[0]) > 90:
+        return 0, "The first feature is the latitude, and must be within ±90 degrees"
+    return 1, "The second feature is the longitude, and must be within ±360 degrees"
+
+
+def _read_only(values: Floats) -> Floats:
+    """Input may or may not be writable, and numba would compile for each."""
+    view = np.ascontiguousarray(values).view()
+    view.flags.writeable = False
+    return view
+
+
+@vector_kernel
+def _normalize(vectors: Floats) -> None:
+    for row in range(vectors.shape[0]):
+        squares = 0.0
+        for column in range(vectors.shape[1]):
+            squares += vectors[row, column] * vectors[row, column]
+        factor = SPHERE_GRID / np.sqrt(squares)
+        for column in range(vectors.shape[1]):
+            vectors[row, column] = np.rint(vectors[row, column] * factor) * (1 / SPHERE_GRID)
+
+
+def on_sphere(values: Floats, metric: str) -> Floats:
+    """Unit vectors, whose Euclidean distance grows with the angle. Euclidean rows stay as they are."""
+    if metric == "euclidean":
+        return values
+    vectors = values.astype(np.float64)
+    if metric == "haversine":
+        latitude, longitude = np.radians(vectors.T)
+        ring = np.cos(latitude)
+        vectors = np.column_stack([ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)])
+    elif values.dtype == np.float64:  # Squares of tiny doubles would vanish. Scaling by 2^n is exact.
+        vectors = np.ldexp(vectors, -np.frexp(np.abs(vectors).max(axis=1, keepdims=True))[1])
+    _normalize(vectors)
+    return vectors
+
+
+@kernel
+def _place(values: Floats, center: Floats, factors: Floats, points: Floats) -> None:
+    for row in range(values.shape[0]):
+        for column in range(values.shape[1]):
+            value = (values[row, column] - center[column]) * factors[column]
+            # New rows may lie anywhere. Adding zero turns -0 into 0, so that equal rows have equal bytes.
+            points[row, column] = min(max(value, -4 * FARTHEST_POINT), 4 * FARTHEST_POINT) + 0.0
+
+
+@dataclass(frozen=True)
+class Space:
+    metric: str
+    center: Floats
+    column_units: Floats  # What `scale` divides each column by.
+    unit: float  # The length of one working unit: a power of two, so that scaling loses nothing.
+
+    @classmethod
+    def around(cls, sample: Floats, metric: str, column_units: Floats, low: Floats, high: Floats) -> Space:
+        """Centre on a sample. `low` and `high` are the range of all the rows."""
+        vectors = on_sphere(sample, metric).astype(np.float64)
+        middle = len(vectors) // 2
+        center = np.partition(vectors, middle, axis=0)[middle].copy()
+        offsets = np.abs((vectors - center) / column_units).max(axis=1)
+        offsets = np.sort(offsets[offsets > 0])
+        farthest = float(np.max((high - low) / column_units)) if metric == "euclidean" else 2.0
+        spread = max(offsets[len(offsets) // 2] if len(offsets) else farthest, farthest / FARTHEST_POINT)
+        return cls(metric, center, column_units, float(2.0 ** max(np.frexp(spread)[1] - 1, -1000)))
+
+    def place(self, values: Floats) -> Floats:
+        """Input rows as working points."""
+        points = np.empty((len(values), len(self.center)), working_dtype(len(self.center)))
+        factors = 1 / (self.column_units * self.unit)
+        step = max(1, (1 << 17) // len(self.center))  # Temporaries stay in the cache.
+        for start in range(0, len(values), step):
+            vectors = on_sphere(values[start : start + step], self.metric)
+            _place(_read_only(vectors), self.center, factors, points[start : start + step])
+        return points
+
+    def restore(self, points: Floats) -> Floats:
+        """Working points as input rows; under cosine, of unit length."""
+        vectors = points.astype(np.float64) * (self.column_units * self.unit) + self.center
+        if self.metric == "haversine":
+            x, y, z = vectors.T
+            return np.degrees(np.column_stack([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)]))
+        if self.metric == "cosine":
+            return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.finfo(float).tiny)
+        return vectors
+
+    def to_metric(self, distances: Array | float) -> Floats:
+        """Working distances in the metric's terms: the (scaled) input's units, 1 - cos, or kilometres."""
+        lengths = np.asarray(distances, np.float64) * self.unit
+        if self.metric == "haversine":
+            return 2 * EARTH_RADIUS_KM * np.arcsin(np.minimum(lengths / 2, 1))
+        return lengths**2 / 2 if self.metric == "cosine" else lengths
+
+    def from_metric(self, distance: float) -> float:
+        if self.metric == "haversine":
+            distance = 2 * np.sin(min(distance / (2 * EARTH_RADIUS_KM), np.pi / 2))
+        elif self.metric == "cosine":
+            distance = np.sqrt(2 * distance)
+        return float(distance / self.unit)
+
+
+def moments(values: Floats, usable: Bools, low: Floats, extent: Floats) -> Floats:
+    """Sums of each column and its square, in shares of its range so that nothing overflows."""
+    shares = (values[usable] - low) / extent
+    return np.stack([shares.sum(axis=0), np.einsum("ij,ij->j", shares, shares)])
+
+
+def deviations(sums: Floats, count: int, extent: Floats) -> Floats:
+    """Standard deviations from `moments`, rounded so that the order of the sums does not show."""
+    variance = np.maximum(sums[1] / count - (sums[0] / count) ** 2, 0)
+    mantissa, exponent = np.frexp(np.sqrt(variance))
+    return np.where(variance > 0, np.ldexp(np.rint(mantissa * 2**20), exponent - 20), 1.0) * extent
+
+
+def variance_shares(points: Floats) -> Floats:
+    """Each column's share of the squared distances between the points."""
+    variances = points.var(axis=0, dtype=np.float64)
+    return variances / max(variances.sum(), np.finfo(float).tiny)

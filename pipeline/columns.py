@@ -1,0 +1,116 @@
+"""Handles on data that is split into parts, and how a task receives its part."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from peakscale.algorithms.arrays import Array
+from peakscale.pipeline.store import Stored
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """Apply `function` to a value, or to each value of nested dicts."""
+    if isinstance(value, dict):
+        return {name: map_leaves(function, item) for name, item in value.items()}
+    return function(value)
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict):
+        for item in value.values():
+            yield from leaves(item)
+    else:
+        yield value
+
+
+class Deferred:
+    """An argument that is read only once it has reached its task."""
+
+    def load(self) -> Any:
+        raise NotImplementedError
+
+
+def load(value: Any) -> Any:
+    return map_leaves(lambda leaf: leaf.load() if isinstance(leaf, Stored | Deferred) else leaf, value)
+
+
+class Parted:
+    """An argument of which each task gets its own part."""
+
+    key: str  # Stands for the content when a step is looked up among the checkpoints.
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def part(self, index: int) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(eq=False)
+class Lease:
+    """Keeps a step's files: the job deletes them once no handle holds their lease."""
+
+    pinned: list[bool] = field(default_factory=lambda: [False])
+
+    def pin(self) -> None:
+        self.pinned[0] = True
+
+
+@dataclass(eq=False, repr=False)
+class Column(Parted):
+    """An array, or a dict of arrays, per part. Each is in memory or in a store."""
+
+    parts: list[Any]
+    key: str = ""
+    lease: Lease = field(default_factory=Lease)
+
+    def __len__(self) -> int:
+        return len(self.parts)
+
+    def part(self, index: int) -> Any:
+        return self.parts[index]
+
+    def __getitem__(self, name: str) -> Column:
+        return Column([part[name] for part in self.parts], f"{self.key}/{name}", self.lease)
+
+    def sizes(self) -> Array:
+        """The length of each part, without reading any."""
+        return np.array([part.shape[0] for part in self.parts], np.int64)
+
+    def collect(self) -> list[Any]:
+        """Bring every part to the client. Only for what is bounded."""
+        if any(isinstance(leaf, Stored) for part in self.parts for leaf in leaves(part)):
+            self.lease.pin()  # A resumed job will read them again.
+        return [load(part) for part in self.parts]
+
+    def gather(self) -> Any:
+        """The parts end to end, on the client: an array, or a dict of arrays."""
+        return _concatenate(self.collect())
+
+    def total(self) -> Any:
+        """The sum of the parts, on the client."""
+        return np.sum(self.collect(), axis=0)
+
+
+def _concatenate(parts: list[Any]) -> Any:
+    if isinstance(parts[0], dict):
+        return {name: _concatenate([part[name] for part in parts]) for name in parts[0]}
+    return np.concatenate([np.atleast_1d(part) for part in parts])
+
+
+@dataclass(eq=False)
+class Each(Parted):
+    """One given value per task. The values must follow from the job's input and settings."""
+
+    values: Sequence[Any] | Array
+    key: str = "each"
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def part(self, index: int) -> Any:
+        return self.values[index]
