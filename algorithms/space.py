@@ -162,9 +162,9 @@ class Space:
         return float(distance / self.unit)
 
 
-def moments(values: Floats, usable: Bools, low: Floats, extent: Floats) -> Floats:
+def moments(values: Floats, low: Floats, extent: Floats) -> Floats:
     """Sums of each column and its square, in shares of its range so that nothing overflows."""
-    shares = (values[usable] - low) / extent
+    shares = (values - low) / extent
     return np.stack([shares.sum(axis=0), np.einsum("ij,ij->j", shares, shares)])
 
 

@@ -46,8 +46,17 @@ def serial_blas() -> Any:
 class ThreadExecutor:
     shares_memory = True
 
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
+    def __init__(self, threads: int | None = None) -> None:
+        self._threads = threads
+
+    @property
+    def threads(self) -> int:
+        """By default, the cores that this process was granted."""
+        if self._threads is None:
+            from dask.system import CPU_COUNT
+
+            return CPU_COUNT
+        return self._threads
 
     def run(self, tasks: list[Task]) -> Iterator[tuple[int, Receipt]]:
         if is_dask(tasks[0].arguments[0]):

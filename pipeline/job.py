@@ -19,7 +19,7 @@ from peakscale.pipeline.progress import Progress
 from peakscale.pipeline.store import Store, Stored, array_writer
 from peakscale.pipeline.task import Receipt, Task
 
-__all__ = ["Job", "Mail"]
+__all__ = ["Job", "Mail", "digest"]
 
 BROADCAST_BYTES = 64 << 10  # Larger arguments reach workers through the store, not once per task.
 
@@ -79,7 +79,7 @@ class Job:
         if self._checkpoints:
             key += f"-{digest(arguments)[:8]}"
             receipts = self._checkpoints.finished(key)
-            self._delete_unused()
+            self.delete_unused()
         self.progress.add_tasks(count, reused=len(receipts))
         missing = [index for index in range(count) if index not in receipts]
         if missing:
@@ -117,9 +117,10 @@ class Job:
         if files:
             self._leases.append((weakref.ref(lease), lease.pinned, files))
 
-    def _delete_unused(self) -> None:
-        # Only between steps: handles also die when an error unwinds the job, and a rerun needs those files.
-        assert self.store is not None
+    def delete_unused(self) -> None:
+        """Only between steps: handles also die when an error unwinds the job, and a rerun needs those files."""
+        if self.store is None:
+            return
         held = []
         for lease, pinned, files in self._leases:
             if lease() is not None:

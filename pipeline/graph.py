@@ -1,0 +1,90 @@
+"""The kNN graph: each shard searches itself, and then asks across its borders."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
+from peakscale.algorithms.lists import distinct, insert_offers
+from peakscale.algorithms.neighbors import is_exact, search, self_neighbors
+from peakscale.algorithms.partition import border_queries
+from peakscale.pipeline.columns import Column
+from peakscale.pipeline.exchange import subscribe
+from peakscale.pipeline.job import Job, Mail
+from peakscale.pipeline.mail import Received
+from peakscale.pipeline.shard import Points
+
+
+@dataclass
+class Graph:
+    """Each node's nearest nodes, by distance and then by row.
+
+    An entry is a slot: below the shard's size, one of its own nodes; from there on, a place in its halo.
+    A list that is short ends in -1, at an infinite distance.
+    """
+
+    k: int
+    neighbors: Column
+    distances: Column
+    halo: Column  # The ascending ids of the outside nodes that the shard's lists name.
+    subscriptions: Column
+    recall: float | None = None  # None where the lists were not measured.
+
+
+def node_ids(slots: Ints, halo: RowIds, first_node: int, n_own: int) -> RowIds:
+    """Slots as node ids; -1 stays."""
+    return np.concatenate([np.arange(first_node, first_node + n_own), halo, [-1]])[slots]
+
+
+def build_graph(job: Job, points: Points, k: int) -> Graph:
+    assert points.engine is not None
+    exact = is_exact(points.engine, int(points.rows.sizes().max()))
+    shard = (points.index, points.coordinates, points.rows)
+    local, queries = job.send(_search_home, *shard, k, points.partition, points.shard_numbers, exact)
+    _, offers = job.send(_answer_queries, queries, *shard, points.first_nodes, k)
+    del queries
+    merged = job.map(_merge_offers, local["neighbors"], local["distances"], points.rows, offers)
+    del local, offers
+    subscriptions = subscribe(job, points.starts, merged["halo"])
+    return Graph(k, merged["neighbors"], merged["distances"], merged["halo"], subscriptions, 1.0 if exact else None)
+
+
+def _search_home(
+    index: Arrays, points: Floats, rows: RowIds, k: int, partition: Arrays | None, shard: int, exact: bool
+) -> dict[str, Any]:
+    neighbors, distances = self_neighbors(index, points, rows, k)
+    asking = to = np.empty(0, np.int32)
+    if partition is not None:
+        asking, to = border_queries(partition, shard, points, neighbors, distances, exact)
+    fields = {"point": points, "radius": distances[:, -1], "node": np.arange(len(points), dtype=np.int32)}
+    return {"neighbors": neighbors, "distances": distances, "mail": Mail(to, fields, pick=asking)}
+
+
+def _answer_queries(received: Received, index: Arrays, points: Floats, rows: RowIds, first_node: int, k: int) -> Mail:
+    answers = []
+    for queries in received.batches():
+        found, distances = search(index, points, rows, queries["point"], k, queries["radius"].astype(np.float64))
+        asked, place = np.nonzero(found >= 0)
+        answers.append((queries["sender"][asked], queries["node"][asked], found[asked, place], distances[asked, place]))
+    to, targets, found, distances = map(np.concatenate, zip(*answers, strict=True))
+    offers = {"node": found.astype(np.int64) + first_node, "row": rows[found]}
+    return Mail(to, offers | {"target": targets, "distance": distances})
+
+
+def _merge_offers(neighbors: Ints, distances: Floats, rows: RowIds, received: Received) -> Arrays:
+    if not len(received):
+        return {"neighbors": neighbors, "distances": distances, "halo": np.empty(0, np.int64)}
+    offers = received.read()
+    offered, places = distinct(offers["node"])
+    slots = (places + len(rows)).astype(np.int32)
+    slot_rows = np.concatenate([rows, np.empty(len(offered), np.int64)])
+    slot_rows[slots] = offers["row"]
+    neighbors, distances = neighbors.copy(), distances.copy()
+    insert_offers(neighbors, distances, slot_rows, offers["target"], slots, offers["distance"])
+    outside = neighbors >= len(rows)
+    kept, places = distinct(neighbors[outside])
+    neighbors[outside] = places + len(rows)
+    return {"neighbors": neighbors, "distances": distances, "halo": offered[kept - len(rows)]}

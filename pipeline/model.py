@@ -1,0 +1,150 @@
+"""The stages in order: from a source to a fitted model, and from one model to another."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
+from peakscale.algorithms.census import count_shard, merge_counts
+from peakscale.algorithms.errors import InputError
+from peakscale.algorithms.space import Space
+from peakscale.pipeline.dataset import Clustering, Dataset, graph_key
+from peakscale.pipeline.graph import Graph
+from peakscale.pipeline.job import Job
+from peakscale.pipeline.methods import Method
+from peakscale.pipeline.options import Options, Settings
+from peakscale.pipeline.scan import fit_space, scan
+from peakscale.pipeline.shard import Points, default_shard_rows, engine_for, indexed, plan_partition, shard
+from peakscale.pipeline.sources.source import Source
+
+REACH_NEIGHBOR = 3  # A new row of a cluster is nearly always closer to it than its loneliest row's third.
+
+
+@dataclass
+class Features:
+    count: int
+    columns: list[str] | None
+    names: list[str] | None
+
+
+@dataclass
+class Model:
+    """All that a run keeps. Its clusters are numbered by size, and its deltas are in the metric's terms."""
+
+    method: str
+    options: dict[str, Any]
+    settings: dict[str, Any]
+    features: Features
+    points: Points
+    remembered: dict[str, Any]
+    clustering: Clustering
+    census: Arrays  # Per cluster: "size", "noise", "center_row", "exemplars" and "reach".
+
+    @property
+    def n_clusters(self) -> int:
+        return len(self.clustering.centers)
+
+    @property
+    def graph(self) -> Graph | None:
+        return graph_in(self.remembered, self.options)
+
+    def dataset(self, job: Job) -> Dataset:
+        return Dataset(job, self.points, self.settings["seed"], self.remembered)
+
+
+def graph_in(remembered: dict[str, Any], options: dict[str, Any]) -> Graph | None:
+    """The graph that the options ask for, or else the one that their method chose."""
+    graphs = (value for _, value in sorted(remembered.items()) if isinstance(value, Graph))
+    return remembered.get(graph_key(options.get("n_neighbors") or 0)) or next(graphs, None)
+
+
+def load_points(
+    job: Job, source: Source, settings: Settings, index: bool, weights: Floats | None = None, copies: int = 1
+) -> tuple[Points, Settings]:
+    """Scan and shard. Also returns the settings as resolved."""
+    with job.progress.stage("scan"):
+        blocks = scan(job, source, settings)
+        space = fit_space(job, blocks, settings)
+    if weights is not None and len(weights) != blocks.usable.sizes().sum():
+        raise InputError(f"sample_weight has {len(weights):,} values for {blocks.usable.sizes().sum():,} rows.")
+    width = len(space.center)
+    shard_rows = settings.shard_rows or default_shard_rows(blocks.n_usable, width)
+    engine = engine_for(settings, min(shard_rows, blocks.n_usable), width)
+    with job.progress.stage("shard"):
+        partition = plan_partition(job, blocks, space, shard_rows, settings.seed)
+        points = shard(job, blocks, space, partition, engine if index else None, settings.seed, weights, copies)
+    return points, replace(settings, shard_rows=shard_rows, engine=engine)
+
+
+def refuse_count(options: Options, n_rows: int | None, kind: str = "rows") -> None:
+    wanted = getattr(options, "n_clusters", None)
+    if wanted and n_rows and wanted > n_rows:
+        raise InputError(f"{wanted:,} clusters are more than the input's {kind} (n_samples={n_rows}).")
+
+
+def fit_model(
+    job: Job, source: Source, settings: Settings, method: Method, options: Options, weights: Floats | None = None
+) -> Model:
+    refuse_count(options, source.n_rows)
+    if settings.engine != "auto" and not method.uses_graph:
+        raise InputError(f"{method.name} searches for no neighbours, so it takes no engine.")
+    points, settings = load_points(job, source, settings, method.uses_graph, weights)
+    return decide(Dataset(job, points, settings.seed), features_of(source), asdict(settings), method, options)
+
+
+def features_of(source: Source) -> Features:
+    columns, names = (None if names is None else list(names) for names in (source.columns, source.feature_names))
+    return Features(source.n_features, columns, names)
+
+
+def recut_model(job: Job, model: Model, method: Method, options: Options) -> Model:
+    """What a fresh fit would give, with none of the work that the model remembers."""
+    data = replace(model.dataset(job), remembered=dict(model.remembered))
+    if method.uses_graph and data.points.engine is None:
+        with job.progress.stage("shard"):
+            data = Dataset(job, indexed(job, data.points, model.settings["engine"], data.seed), data.seed)
+    return decide(data, model.features, model.settings, method, options)
+
+
+def decide(data: Dataset, features: Features, settings: dict[str, Any], method: Method, options: Options) -> Model:
+    refuse_count(options, data.points.n_nodes, "distinct rows")
+    with data.job.progress.stage("decide"):
+        clustering = method.module.fit(data, options)
+        clustering, census = _by_size(data, clustering, graph_in(data.remembered, asdict(options)))
+    return Model(method.name, asdict(options), settings, features, data.points, data.remembered, clustering, census)
+
+
+def _by_size(data: Dataset, found: Clustering, graph: Graph | None) -> tuple[Clustering, Arrays]:
+    points, n_clusters = data.points, len(found.centers)
+    tables = data.job.map(_count, found.columns, graph and graph.distances, points.counts, points.rows, n_clusters)
+    census = merge_counts(tables.gather(), n_clusters)
+    census["center_row"] = data.take({"rows": points.rows}, found.centers)["rows"]
+    order = np.lexsort((census.pop("first_row"), -census["size"]))
+    final = data.job.map(_finish_columns, found.columns, np.argsort(order).astype(np.int32), points.space)
+    renumbered = replace(
+        found,
+        columns={name: final[name] for name in found.columns},
+        centers=found.centers[order],
+        distinctness=found.distinctness[order],
+        per_cluster={name: values[order] for name, values in found.per_cluster.items()},
+    )
+    return renumbered, {name: values[order] for name, values in census.items()}
+
+
+def _count(columns: Arrays, distances: Floats | None, counts: Ints, rows: RowIds, n_clusters: int) -> Arrays:
+    gaps = np.zeros(len(rows), np.float32) if distances is None else distances[:, REACH_NEIGHBOR - 1]
+    typicality = columns.get("density", columns["strength"])
+    return count_shard(columns["cluster"], columns["is_noise"], typicality, gaps, counts, rows, n_clusters)
+
+
+def _finish_columns(columns: Arrays, numbers: Ints, space: Space) -> Arrays:
+    final = dict(columns)
+    for name, values in columns.items():
+        if name.startswith("cluster"):
+            final[name] = np.append(numbers, np.int32(-1))[values]
+        elif name == "delta":
+            final[name] = space.to_metric(values)
+    return final
