@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import lru_cache
 from typing import Any, Protocol
 
+from peakscale.pipeline.store import Store
 from peakscale.pipeline.task import Receipt, Task
 
 
@@ -16,6 +17,9 @@ class Executor(Protocol):
 
     def run(self, tasks: list[Task]) -> Iterator[tuple[int, Receipt]]:
         """Yield each task's index and receipt as it finishes."""
+
+    def check_access(self, store: Store) -> None:
+        """Refuse a store that the tasks cannot see."""
 
 
 def is_dask(value: Any) -> bool:
@@ -57,6 +61,9 @@ class ThreadExecutor:
 
             return CPU_COUNT
         return self._threads
+
+    def check_access(self, store: Store) -> None:
+        """Threads see what their process sees."""
 
     def run(self, tasks: list[Task]) -> Iterator[tuple[int, Receipt]]:
         if is_dask(tasks[0].arguments[0]):

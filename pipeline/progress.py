@@ -39,6 +39,10 @@ class Progress:
         self._open: list[_Stage] = []
         self._logged_at = time.monotonic()
 
+    @property
+    def reused_any(self) -> bool:
+        return bool(self.reused)
+
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         """Stages nest; an inner one's time is not the outer one's."""

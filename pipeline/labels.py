@@ -1,0 +1,190 @@
+"""Writes per-row results as Parquet, in input order, beside the columns that the user carries."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from peakscale.algorithms.arrays import Array, Arrays, Bools, RowIds
+from peakscale.algorithms.errors import InputError
+from peakscale.pipeline.columns import Column, Each, load
+from peakscale.pipeline.job import Job
+from peakscale.pipeline.scan import starts_of
+from peakscale.pipeline.shard import Origin
+from peakscale.pipeline.store import Store, unique_name
+
+CARRIED_BATCH_ROWS = 1 << 16  # Kept columns may be long texts.
+
+
+@dataclass(frozen=True)
+class Written:
+    files: list[str]
+    rows: list[int]
+    n_noise: int
+    exemplars: pa.Table  # "row" and the carried columns, for the rows that were asked for.
+
+
+@dataclass(frozen=True)
+class LabelsPiece:
+    """An earlier run's labels file, as the source of its carried columns."""
+
+    store: Store
+    file: str
+    columns: tuple[str, ...]
+
+    def carried(self, max_rows: int) -> Iterator[pa.RecordBatch]:
+        try:
+            with self.store.open(self.file, "rb") as file:
+                reader = pq.ParquetFile(file, page_checksum_verification=True)
+                yield from reader.iter_batches(max_rows, columns=self.columns, use_threads=False)
+        except (OSError, pa.ArrowInvalid):
+            raise self.store.damaged(self.file, "missing or damaged") from None
+
+
+def as_arrow(values: Array, valid: Bools | None = None) -> pa.Array:
+    """`pa.array` would import pandas, which takes longer than a small job."""
+
+    def bits(flags: Bools) -> pa.Buffer:
+        return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+    content = bits(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    validity = None if valid is None else bits(valid)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, content])
+
+
+def write_labels(
+    job: Job, origin: Origin, values: Column, pieces: Sequence[Any] | None, carried: pa.Schema | None, wanted: RowIds
+) -> Written:
+    """One file, in the job's store, per piece that has rows. `pieces` holds those pieces, if any are carried."""
+    starts = starts_of(origin.usable.sizes())
+    spans = [span for span in origin.blocks_by_piece() if span]
+    blocks = [
+        [{"start": int(starts[i]), "usable": origin.usable.part(i), "values": values.part(i)} for i in span]
+        for span in spans
+    ]
+    sources = Each(pieces) if pieces else None
+    wanted = np.unique(wanted[wanted >= 0])
+    written = job.map(_write_piece, Each(blocks, values.key), sources, carried, wanted, job.store).collect()
+    assert job.store is not None
+    if job.progress.reused_any:
+        for part in written:
+            if _file_checksum(job.store, str(part["file"])) != part["checksum"]:
+                raise job.store.damaged(str(part["file"]), "truncated or altered")
+    return Written(
+        [str(part["file"]) for part in written],
+        [int(starts[span.stop] - starts[span.start]) for span in spans],
+        sum(int(part["noise"]) for part in written),
+        pa.concat_tables(pa.ipc.open_stream(pa.py_buffer(part["exemplars"])).read_all() for part in written),
+    )
+
+
+def _file_checksum(store: Store, name: str) -> int:
+    hasher = xxhash.xxh3_64()
+    try:
+        with store.open(name, "rb") as file:
+            while chunk := file.read(8 << 20):
+                hasher.update(chunk)
+    except FileNotFoundError:
+        raise store.damaged(name, "missing") from None
+    return hasher.intdigest() >> 1
+
+
+def _block_table(start: int, usable: Bools, values: Arrays) -> pa.Table:
+    columns = {"row": as_arrow(np.arange(start, start + len(usable)))}
+    for name, array in values.items():
+        if len(array) == len(usable):
+            columns[name] = as_arrow(array)
+        else:
+            spread = np.zeros(len(usable), array.dtype)
+            spread[usable] = array
+            columns[name] = as_arrow(spread, usable)
+    return pa.Table.from_arrays(list(columns.values()), names=list(columns))
+
+
+def _with_carried(tables: Iterator[pa.Table], batches: Iterator[pa.RecordBatch], carried: pa.Schema) -> Iterator[pa.Table]:
+    changed = InputError("the input changed while the job ran. Run it again.")
+    pending = carried.empty_table()
+    for table in tables:
+        while len(table):
+            while not len(pending):
+                if (batch := next(batches, None)) is None:
+                    raise changed
+                pending = pa.Table.from_batches([batch])
+            rows = min(len(table), len(pending))
+            joined = table.slice(0, rows)
+            for place, field in enumerate(carried):
+                joined = joined.add_column(1 + place, field, pending.column(place).slice(0, rows))
+            yield joined
+            table, pending = table.slice(rows), pending.slice(rows)
+    if len(pending) or any(map(len, batches)):
+        raise changed
+
+
+def _write_piece(
+    blocks: list[dict[str, Any]], piece: Any, carried: pa.Schema | None, wanted: RowIds, store: Store
+) -> dict[str, Any]:
+    noise = 0
+
+    def block_tables() -> Iterator[pa.Table]:
+        nonlocal noise
+        for block in map(load, blocks):
+            noise += int(block["values"]["is_noise"].sum())
+            yield _block_table(**block)
+
+    tables = block_tables()
+    if carried:
+        tables = _with_carried(tables, iter(piece.carried(CARRIED_BATCH_ROWS)), carried)
+    name, writer, exemplars, start = unique_name("labels", ".parquet"), None, [], blocks[0]["start"]
+    with store.open(name, "wb") as file:
+        try:
+            for table in tables:
+                writer = writer or _labels_writer(file, table.schema, carried)
+                writer.write_table(table)
+                first, last = np.searchsorted(wanted, [start, start + len(table)])
+                shown = table.select(range(1 + len(carried or ())))
+                rows = [shown.slice(0, 0), *(shown.slice(row - start, 1) for row in wanted[first:last])]
+                exemplars.append(_to_bytes(pa.concat_tables(rows)))  # A slice would hold its whole batch.
+                start += len(table)
+        finally:
+            if writer is not None:
+                writer.close()
+    shown = pa.concat_tables(pa.ipc.open_stream(content).read_all() for content in exemplars)
+    content = np.frombuffer(_to_bytes(shown), np.uint8)
+    return {"file": name, "checksum": _file_checksum(store, name), "noise": noise, "exemplars": content}
+
+
+def _to_bytes(table: pa.Table) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue()
+
+
+def _labels_writer(file: Any, schema: pa.Schema, carried: pa.Schema | None) -> pq.ParquetWriter:
+    # Trying a dictionary on columns of distinct numbers would double the time.
+    repetitive = ["cluster", *(field.name for field in carried or () if not pa.types.is_primitive(field.type))]
+    return pq.ParquetWriter(file, schema, use_dictionary=repetitive, write_page_checksum=True)
+
+
+def clusters_table(census: Arrays, distinctness: Array, shown: pa.Table) -> pa.Table:
+    """A row per cluster. Its exemplars are structs of "row" and the carried columns, the most typical first."""
+    present = census["exemplars"] >= 0
+    places = np.searchsorted(np.unique(census["exemplars"][present]), census["exemplars"][present])
+    offsets = as_arrow(starts_of(present.sum(axis=1)).astype(np.int32))
+    rows = pa.concat_tables([shown.slice(0, 0), *(shown.slice(place, 1) for place in places)])
+    structs = pa.StructArray.from_arrays([column.combine_chunks() for column in rows.columns], fields=list(rows.schema))
+    columns = {
+        "cluster": as_arrow(np.arange(len(distinctness), dtype=np.int32)),
+        "size": as_arrow(census["size"]),
+        "noise": as_arrow(census["noise"]),
+        "center_row": as_arrow(census["center_row"]),
+        "distinctness": as_arrow(distinctness.astype(np.float64)),
+        "exemplars": pa.ListArray.from_arrays(offsets, structs),
+    }
+    return pa.Table.from_arrays(list(columns.values()), names=list(columns))

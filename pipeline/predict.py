@@ -1,0 +1,118 @@
+"""Labels for new rows, from a fitted model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from peakscale.algorithms.arrays import Arrays, Floats, Ints
+from peakscale.algorithms.errors import InputError
+from peakscale.algorithms.neighbors import is_exact, search
+from peakscale.algorithms.partition import home_shards, shards_within
+from peakscale.pipeline.columns import Column, load
+from peakscale.pipeline.job import Job
+from peakscale.pipeline.mail import by_box
+from peakscale.pipeline.methods import METHODS
+from peakscale.pipeline.model import Model
+from peakscale.pipeline.options import Settings
+from peakscale.pipeline.scan import scan
+from peakscale.pipeline.shard import Origin, shard, unfold
+from peakscale.pipeline.sources.source import Source
+
+# In many dimensions nearly every shard is within the nearest row's distance, but a nearer row is
+# seldom found across a border that is farther than this share of it.
+BORDER_SHARE = 0.2
+
+
+@dataclass(repr=False)
+class FittedRows:
+    """Handles on all the model's shards: a task reads only those that its rows fall in or near."""
+
+    partition: Arrays | None
+    shards: list[dict[str, Any]]
+    reach: Floats
+    border_share: float
+
+    def __repr__(self) -> str:
+        return "FittedRows"
+
+
+def label_like_nearest(points: Floats, fitted: FittedRows) -> Arrays:
+    """Each point's nearest fitted row's labels. It is noise if it is farther than that cluster reaches."""
+    labels = {name: np.empty(len(points), held.dtype) for name, held in fitted.shards[0]["labels"].items()}
+    distances, rows = np.full(len(points), np.inf), np.zeros(len(points), np.int64)
+
+    def improve(number: int, asking: Ints) -> None:
+        held = load(fitted.shards[number])
+        found, found_distances = search(held["index"], held["points"], held["rows"], points[asking], 1, distances[asking])
+        hit = found[:, 0] >= 0
+        asking, nodes, offered = asking[hit], found[hit, 0], found_distances[hit, 0]
+        better = (offered < distances[asking]) | (held["rows"][nodes] < rows[asking])
+        asking, nodes = asking[better], nodes[better]
+        distances[asking], rows[asking] = offered[better], held["rows"][nodes]
+        for name, values in labels.items():
+            values[asking] = held["labels"][name][nodes]
+
+    if fitted.partition is None:
+        improve(0, np.arange(len(points)))
+    else:
+        for home, members in by_box(home_shards(fitted.partition, points)):
+            improve(home, members)
+            near, shards = shards_within(fitted.partition, home, points[members], distances[members] * fitted.border_share)
+            for number, chosen in by_box(shards):
+                improve(number, members[near[chosen]])
+    far = distances > fitted.reach[labels["cluster"]]
+    labels["is_noise"] |= far
+    labels["strength"][far] = 0
+    return labels
+
+
+def _fitted_rows(model: Model) -> FittedRows:
+    points = model.points
+    assert points.index is not None and points.engine is not None
+    labels = {name: column for name, column in model.clustering.columns.items() if name not in ("density", "delta")}
+    shards = [
+        {
+            "index": points.index.part(number),
+            "points": points.coordinates.part(number),
+            "rows": points.rows.part(number),
+            "labels": {name: column.part(number) for name, column in labels.items()},
+        }
+        for number in range(points.n_shards)
+    ]
+    share = 1.0 if is_exact(points.engine, int(points.rows.sizes().max())) else BORDER_SHARE
+    return FittedRows(points.partition, shards, model.census["reach"], share)
+
+
+def predict_rows(job: Job, model: Model, source: Source, invalid_rows: str = "error") -> tuple[Origin, Column]:
+    """The label columns of each block of new rows."""
+    if from_centers := getattr(METHODS[model.method].module, "predict", None):
+        found = model.clustering
+        return map_rows(job, model, source, invalid_rows, from_centers, found.per_cluster, found.details)
+    return map_rows(job, model, source, invalid_rows, label_like_nearest, _fitted_rows(model))
+
+
+def map_rows(
+    job: Job, model: Model, source: Source, invalid_rows: str, function: Callable[..., Arrays], *arguments: Any
+) -> tuple[Origin, Column]:
+    """`function(points, *arguments)`, a dict of per-point arrays, over new rows in the model's space."""
+    if source.n_features != model.features.count:
+        raise InputError(f"the input has {source.n_features} features, but the fit had {model.features.count}.")
+    with job.progress.stage("scan"):
+        blocks = scan(job, source, Settings(metric=model.settings["metric"], invalid_rows=invalid_rows))
+    with job.progress.stage("predict"):
+        points = model.points
+        if function is label_like_nearest and points.n_shards > 2 and len(blocks.values) > 2:
+            # Bring the rows to the shards, or else every block would read every shard.
+            queries = shard(job, blocks, points.space, points.partition, spread=blocks.n_usable / points.n_nodes)
+            values = job.map(function, queries.coordinates, *arguments)
+            return queries.origin, unfold(job, queries.origin, {name: values[name] for name in values.part(0)})
+        values = job.map(_on_placed, blocks.values, points.space, function, *arguments)
+        return blocks.layout, values
+
+
+def _on_placed(values: Floats, space: Any, function: Callable[..., Arrays], *arguments: Any) -> Arrays:
+    return function(space.place(values), *arguments)
