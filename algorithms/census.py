@@ -34,14 +34,22 @@ def _exemplars(clusters: Ints, scores: Floats, rows: RowIds, n_clusters: int) ->
     return best_scores, best_rows
 
 
-def _reduce(function: np.ufunc, clusters: Ints, values: Floats | Ints, start: float, n_clusters: int) -> Floats:
+def _reduce(
+    function: np.ufunc, clusters: Ints, values: Floats | Ints, start: float, n_clusters: int
+) -> Floats:
     reduced = np.full(n_clusters, start, values.dtype)
     function.at(reduced, clusters, values)
     return reduced
 
 
 def count_shard(
-    clusters: Ints, is_noise: Bools, typicality: Floats, gaps: Floats, counts: Ints, rows: RowIds, n_clusters: int
+    clusters: Ints,
+    is_noise: Bools,
+    typicality: Floats,
+    gaps: Floats,
+    counts: Ints,
+    rows: RowIds,
+    n_clusters: int,
 ) -> Arrays:
     """A row for each cluster that is present. `gaps` is how far each node is from its neighbours."""
     scores, exemplars = _exemplars(clusters, typicality, rows, n_clusters)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Floats, Ints, RowIds
+from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
 from peakscale.algorithms.kernel import kernel
 
 
@@ -45,7 +45,9 @@ def first_denser(neighbors: Ints, density: Floats, rows: RowIds, places: Ints) -
             if other < 0:
                 break
             # Ties go to the lower row id, so that every shard sees the same order.
-            if density[other] > density[node] or (density[other] == density[node] and rows[other] < rows[node]):
+            if density[other] > density[node] or (
+                density[other] == density[node] and rows[other] < rows[node]
+            ):
                 places[node] = place
                 break
 
@@ -63,3 +65,17 @@ def shorten_paths(pointers: RowIds, start: int) -> None:
             following = pointers[walker - start]
             pointers[walker - start] = end
             walker = following
+
+
+def tidy_lists(neighbors: Ints, points: Floats, rows: RowIds, width: int) -> Arrays:
+    """Lists as the engines give them: measured, in order, `width` long, with no repeat and no self."""
+    slots = np.sort(neighbors, axis=1)
+    fresh = (np.diff(slots, axis=1, prepend=-1) > 0) & (slots != np.arange(len(slots))[:, None])
+    tidy = np.full((len(slots), width), -1, np.int32)
+    distances = np.full(tidy.shape, np.inf, np.float32)
+    for column in range(slots.shape[1]):
+        targets = np.flatnonzero(fresh[:, column]).astype(np.int32)
+        offers = slots[targets, column]
+        lengths = np.linalg.norm(points[targets] - points[offers], axis=1).astype(np.float32)
+        insert_offers(tidy, distances, rows, targets, offers, lengths)
+    return {"neighbors": tidy, "distances": distances}

@@ -40,7 +40,9 @@ class Resources(Options):
         try:
             return parse_bytes(self.memory_limit)
         except ValueError:
-            raise InputError(f"--memory-limit must be a size such as 1.5GB, not {self.memory_limit!r}.") from None
+            raise InputError(
+                f"--memory-limit must be a size such as 1.5GB, not {self.memory_limit!r}."
+            ) from None
 
 
 def current_client() -> Any:
@@ -73,7 +75,9 @@ def _connect(resources: Resources) -> Iterator[Any]:
     from distributed import Client, LocalCluster
 
     if not resources.workers:
-        with Client(resources.scheduler, scheduler_file=resources.scheduler_file, set_as_default=False) as client:
+        with Client(
+            resources.scheduler, scheduler_file=resources.scheduler_file, set_as_default=False
+        ) as client:
             yield client
         return
     with (

@@ -25,7 +25,12 @@ def to_json(
             array = place(item)
             form = {"dtype": array.dtype.str, "shape": array.shape}
             if isinstance(array, Stored):
-                return {"$": "stored", "file": array.file, "offset": array.offset, "sum": array.checksum} | form
+                return {
+                    "$": "stored",
+                    "file": array.file,
+                    "offset": array.offset,
+                    "sum": array.checksum,
+                } | form
             return {"$": "array", "bytes": base64.b64encode(array.tobytes()).decode()} | form
         if isinstance(item, np.generic):
             return item.item()

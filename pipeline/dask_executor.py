@@ -58,7 +58,9 @@ class DaskExecutor:
     def capacity(self) -> tuple[int, int | None]:
         """The threads and the memory of the worker with the least memory per thread."""
         workers: list[dict[str, Any]] = list(self.client.scheduler_info(n_workers=-1)["workers"].values())
-        limited = [(worker["nthreads"], worker["memory_limit"]) for worker in workers if worker["memory_limit"]]
+        limited = [
+            (worker["nthreads"], worker["memory_limit"]) for worker in workers if worker["memory_limit"]
+        ]
         return min(limited, key=lambda worker: worker[1] / worker[0], default=(1, None))
 
 

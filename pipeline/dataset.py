@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from peakscale.algorithms.arrays import Array, Arrays, Floats, Ints, RowIds
+from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.sampling import highest, priorities
 from peakscale.pipeline import exchange
 from peakscale.pipeline.columns import Column, Each, Parted
@@ -19,6 +20,8 @@ from peakscale.pipeline.options import DEFAULT_NEIGHBORS
 from peakscale.pipeline.shard import Points
 
 Value = TypeVar("Value")
+
+GIVEN_GRAPH = "given-graph"
 
 # Every column that some method writes. An input column of such a name is carried under another.
 LABEL_COLUMNS = (
@@ -62,6 +65,11 @@ class Dataset:
     def graph(self, k: int = DEFAULT_NEIGHBORS) -> Graph:
         """A graph of at least `k` neighbours per node, so that most methods share one."""
 
+        if given := self.remembered.get(GIVEN_GRAPH):
+            if given.k < k:
+                raise InputError(f"the given graph has {given.k} neighbours per row, and {k} are needed.")
+            return given
+
         def build() -> Graph:
             with self.job.progress.stage("neighbours"):
                 return build_graph(self.job, self.points, max(k, DEFAULT_NEIGHBORS))
@@ -96,11 +104,15 @@ class Dataset:
         shares = np.maximum(totals / totals.sum(), points.rows.sizes() / points.n_nodes)
         # Far more than a shard's share, and yet the client's load does not grow with the shards.
         limits = Each(np.minimum(size + 1, 4 * size * shares + 256).astype(int).tolist(), key=str(size))
-        offered = self.job.map(_offer_nodes, points.rows, points.weights, points.first_nodes, limits, self.seed).gather()
+        offered = self.job.map(
+            _offer_nodes, points.rows, points.weights, points.first_nodes, limits, self.seed
+        ).gather()
         best = highest(offered["priorities"], size + 1)
         threshold = offered["priorities"][best[size]] if len(best) > size else 0.0
         nodes = offered["nodes"][best[:size]]
-        sample = self.take({"rows": points.rows, "coordinates": points.coordinates, "weights": points.weights}, nodes)
+        sample = self.take(
+            {"rows": points.rows, "coordinates": points.coordinates, "weights": points.weights}, nodes
+        )
         return sample | {"nodes": nodes, "weights": np.maximum(sample["weights"], threshold)}
 
 

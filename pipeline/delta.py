@@ -52,7 +52,9 @@ def _search_home(
     peaks = np.flatnonzero(places < 0)
     queries = {"point": points[peaks], "row": rows[peaks], "density": density[peaks]}
     anywhere = np.full(len(peaks), np.inf)
-    slots[peaks], delta[peaks] = nearest_denser(index, points, rows[:n_own], density[:n_own], *queries.values(), anywhere)
+    slots[peaks], delta[peaks] = nearest_denser(
+        index, points, rows[:n_own], density[:n_own], *queries.values(), anywhere
+    )
     radii = delta[peaks].astype(np.float64)
     asking = to = np.empty(0, np.int32)
     if partition is not None:
@@ -72,7 +74,9 @@ def _answer_queries(
     for queries in received.batches():
         asked = (queries[name] for name in ("point", "row", "density", "radius"))
         found, distances = nearest_denser(index, points, rows, density, *asked)
-        answers.append([values[found >= 0] for values in (queries["sender"], queries["target"], found, distances)])
+        answers.append(
+            [values[found >= 0] for values in (queries["sender"], queries["target"], found, distances)]
+        )
     to, targets, found, distances = map(np.concatenate, zip(*answers, strict=True))
     offers = {"parent": found.astype(np.int64) + first_node, "row": rows[found]}
     return Mail(to, offers | {"target": targets, "delta": distances})

@@ -6,10 +6,11 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from peakscale.pipeline.store import Store
-from peakscale.pipeline.task import Receipt, Task
+if TYPE_CHECKING:
+    from peakscale.pipeline.store import Store
+    from peakscale.pipeline.task import Receipt, Task
 
 
 class Executor(Protocol):
@@ -31,7 +32,9 @@ def as_delayed(task: Task) -> Any:
     import dask
 
     lazy, *task.arguments = task.arguments
-    return dask.delayed(Task.run, name=task.stem, traverse=False)(dask.delayed(task, traverse=False), lazy)
+    return dask.delayed(type(task).run, name=task.stem, traverse=False)(
+        dask.delayed(task, traverse=False), lazy
+    )
 
 
 @lru_cache(maxsize=1)

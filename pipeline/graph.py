@@ -49,7 +49,9 @@ def build_graph(job: Job, points: Points, k: int) -> Graph:
     merged = job.map(_merge_offers, local["neighbors"], local["distances"], points.rows, offers)
     del local, offers
     subscriptions = subscribe(job, points.starts, merged["halo"])
-    return Graph(k, merged["neighbors"], merged["distances"], merged["halo"], subscriptions, 1.0 if exact else None)
+    return Graph(
+        k, merged["neighbors"], merged["distances"], merged["halo"], subscriptions, 1.0 if exact else None
+    )
 
 
 def _search_home(
@@ -63,12 +65,18 @@ def _search_home(
     return {"neighbors": neighbors, "distances": distances, "mail": Mail(to, fields, pick=asking)}
 
 
-def _answer_queries(received: Received, index: Arrays, points: Floats, rows: RowIds, first_node: int, k: int) -> Mail:
+def _answer_queries(
+    received: Received, index: Arrays, points: Floats, rows: RowIds, first_node: int, k: int
+) -> Mail:
     answers = []
     for queries in received.batches():
-        found, distances = search(index, points, rows, queries["point"], k, queries["radius"].astype(np.float64))
+        found, distances = search(
+            index, points, rows, queries["point"], k, queries["radius"].astype(np.float64)
+        )
         asked, place = np.nonzero(found >= 0)
-        answers.append((queries["sender"][asked], queries["node"][asked], found[asked, place], distances[asked, place]))
+        answers.append(
+            (queries["sender"][asked], queries["node"][asked], found[asked, place], distances[asked, place])
+        )
     to, targets, found, distances = map(np.concatenate, zip(*answers, strict=True))
     offers = {"node": found.astype(np.int64) + first_node, "row": rows[found]}
     return Mail(to, offers | {"target": targets, "distance": distances})

@@ -49,7 +49,9 @@ class Job:
         """
         return self._step(function, arguments, None)[0]
 
-    def send(self, function: Callable[..., Any], *arguments: Any, boxes: int | None = None) -> tuple[Column, Inbox]:
+    def send(
+        self, function: Callable[..., Any], *arguments: Any, boxes: int | None = None
+    ) -> tuple[Column, Inbox]:
         """As `map`, for a function that returns `Mail`, alone or under the key "mail".
 
         There is one box per task, unless `boxes` says otherwise.
@@ -107,7 +109,11 @@ class Job:
         with array_writer(self.store, f"{key}-arguments") as writer:
 
             def place(leaf: Any) -> Any:
-                return writer.add(leaf) if isinstance(leaf, np.ndarray) and leaf.nbytes > BROADCAST_BYTES else leaf
+                return (
+                    writer.add(leaf)
+                    if isinstance(leaf, np.ndarray) and leaf.nbytes > BROADCAST_BYTES
+                    else leaf
+                )
 
             placed = tuple(map_leaves(place, argument) for argument in arguments)
         self._lend(lease, [name for name in _files(list(placed)) if name == writer.file])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +16,8 @@ from peakscale.algorithms.arrays import Array, Arrays, Bools, RowIds
 from peakscale.algorithms.errors import InputError
 from peakscale.pipeline.columns import Column, Each, load
 from peakscale.pipeline.job import Job
-from peakscale.pipeline.scan import starts_of
-from peakscale.pipeline.shard import Origin
+from peakscale.pipeline.options import suggest
+from peakscale.pipeline.scan import Layout, starts_of
 from peakscale.pipeline.store import Store, unique_name
 
 CARRIED_BATCH_ROWS = 1 << 16  # Kept columns may be long texts.
@@ -32,19 +33,47 @@ class Written:
 
 @dataclass(frozen=True)
 class LabelsPiece:
-    """An earlier run's labels file, as the source of its carried columns."""
+    """Some columns of a Parquet file that a run wrote. It serves as a piece that carries them."""
 
     store: Store
     file: str
-    columns: tuple[str, ...]
+    columns: list[str] | None
 
-    def carried(self, max_rows: int) -> Iterator[pa.RecordBatch]:
+    @contextmanager
+    def _open(self) -> Iterator[pq.ParquetFile]:
         try:
             with self.store.open(self.file, "rb") as file:
                 reader = pq.ParquetFile(file, page_checksum_verification=True)
-                yield from reader.iter_batches(max_rows, columns=self.columns, use_threads=False)
+                for name in set(self.columns or ()) - set(reader.schema_arrow.names):
+                    raise InputError(
+                        f'the labels have no column "{name}".{suggest(name, reader.schema_arrow.names)}'
+                    )
+                yield reader
+        except PermissionError:
+            raise
         except (OSError, pa.ArrowInvalid):
             raise self.store.damaged(self.file, "missing or damaged") from None
+
+    def count_rows(self) -> int:
+        with self._open() as reader:
+            return reader.metadata.num_rows
+
+    def read(self, rows: bool = True) -> pa.Table:
+        with self._open() as reader:
+            table = reader.read(self.columns) if rows else reader.read_row_groups([], self.columns)
+            return table.select(self.columns) if self.columns else table
+
+    def carried(self, max_rows: int) -> Iterator[pa.RecordBatch]:
+        with self._open() as reader:
+            for group in range(reader.num_row_groups):  # Nested dictionaries cannot span row groups.
+                for batch in reader.iter_batches(max_rows, [group], self.columns, use_threads=False):
+                    yield batch.select(self.columns)
+
+
+def check_labels(folder: Store, files: list[str], rows: list[int]) -> None:
+    for name, expected in zip(files, rows, strict=True):
+        if LabelsPiece(folder, name, None).count_rows() != expected:
+            raise folder.damaged(name, "not the one that this run wrote")
 
 
 def as_arrow(values: Array, valid: Bools | None = None) -> pa.Array:
@@ -59,16 +88,16 @@ def as_arrow(values: Array, valid: Bools | None = None) -> pa.Array:
 
 
 def write_labels(
-    job: Job, origin: Origin, values: Column, pieces: Sequence[Any] | None, carried: pa.Schema | None, wanted: RowIds
+    job: Job, layout: Layout, values: Column, pieces: Sequence[Any], carried: pa.Schema | None, wanted: RowIds
 ) -> Written:
     """One file, in the job's store, per piece that has rows. `pieces` holds those pieces, if any are carried."""
-    starts = starts_of(origin.usable.sizes())
-    spans = [span for span in origin.blocks_by_piece() if span]
+    starts = layout.starts
+    spans = [span for span in layout.blocks_by_piece() if span]
     blocks = [
-        [{"start": int(starts[i]), "usable": origin.usable.part(i), "values": values.part(i)} for i in span]
+        [{"start": int(starts[i]), "usable": layout.usable.part(i), "values": values.part(i)} for i in span]
         for span in spans
     ]
-    sources = Each(pieces) if pieces else None
+    sources = Each(pieces) if carried else None
     wanted = np.unique(wanted[wanted >= 0])
     written = job.map(_write_piece, Each(blocks, values.key), sources, carried, wanted, job.store).collect()
     assert job.store is not None
@@ -107,23 +136,29 @@ def _block_table(start: int, usable: Bools, values: Arrays) -> pa.Table:
     return pa.Table.from_arrays(list(columns.values()), names=list(columns))
 
 
-def _with_carried(tables: Iterator[pa.Table], batches: Iterator[pa.RecordBatch], carried: pa.Schema) -> Iterator[pa.Table]:
-    changed = InputError("the input changed while the job ran. Run it again.")
-    pending = carried.empty_table()
-    for table in tables:
+def side_by_side(left: Iterator[Any], right: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
+    """Two streams of tables or batches over the same rows, cut at the same places."""
+    changed = InputError("the input changed while it was being read. Run the job again.")
+    pending: Any = ()
+    for table in left:
         while len(table):
             while not len(pending):
-                if (batch := next(batches, None)) is None:
+                if (pending := next(right, None)) is None:
                     raise changed
-                pending = pa.Table.from_batches([batch])
             rows = min(len(table), len(pending))
-            joined = table.slice(0, rows)
-            for place, field in enumerate(carried):
-                joined = joined.add_column(1 + place, field, pending.column(place).slice(0, rows))
-            yield joined
+            yield table.slice(0, rows), pending.slice(0, rows)
             table, pending = table.slice(rows), pending.slice(rows)
-    if len(pending) or any(map(len, batches)):
+    if len(pending) or any(map(len, right)):
         raise changed
+
+
+def _with_carried(
+    tables: Iterator[pa.Table], batches: Iterator[pa.RecordBatch], carried: pa.Schema
+) -> Iterator[pa.Table]:
+    for table, batch in side_by_side(tables, batches):
+        for place, field in enumerate(carried):
+            table = table.add_column(1 + place, field, batch.column(place))
+        yield table
 
 
 def _write_piece(
@@ -168,7 +203,10 @@ def _to_bytes(table: pa.Table) -> pa.Buffer:
 
 def _labels_writer(file: Any, schema: pa.Schema, carried: pa.Schema | None) -> pq.ParquetWriter:
     # Trying a dictionary on columns of distinct numbers would double the time.
-    repetitive = ["cluster", *(field.name for field in carried or () if not pa.types.is_primitive(field.type))]
+    repetitive = [
+        "cluster",
+        *(field.name for field in carried or () if not pa.types.is_primitive(field.type)),
+    ]
     return pq.ParquetWriter(file, schema, use_dictionary=repetitive, write_page_checksum=True)
 
 
@@ -178,7 +216,9 @@ def clusters_table(census: Arrays, distinctness: Array, shown: pa.Table) -> pa.T
     places = np.searchsorted(np.unique(census["exemplars"][present]), census["exemplars"][present])
     offsets = as_arrow(starts_of(present.sum(axis=1)).astype(np.int32))
     rows = pa.concat_tables([shown.slice(0, 0), *(shown.slice(place, 1) for place in places)])
-    structs = pa.StructArray.from_arrays([column.combine_chunks() for column in rows.columns], fields=list(rows.schema))
+    structs = pa.StructArray.from_arrays(
+        [column.combine_chunks() for column in rows.columns], fields=list(rows.schema)
+    )
     columns = {
         "cluster": as_arrow(np.arange(len(distinctness), dtype=np.int32)),
         "size": as_arrow(census["size"]),

@@ -50,7 +50,8 @@ class Relays:
         return to // self.width * self.stride + sender % self.stride
 
 
-def _by_box(to: Ints) -> Iterator[tuple[int, Ints]]:
+def by_box(to: Ints) -> Iterator[tuple[int, Ints]]:
+    """Each value in `to`, with the ascending places that hold it."""
     counts = np.bincount(to)
     order = np.argsort(to.astype(np.uint16) if len(counts) <= 1 << 16 else to, kind="stable")  # A radix sort.
     ends = np.cumsum(counts)
@@ -61,11 +62,13 @@ def _by_box(to: Ints) -> Iterator[tuple[int, Ints]]:
 def post(mail: Mail, sender: int, writer: ArrayWriter | None, relays: Relays | None) -> dict[str, Any]:
     """Split mail by box, into memory or a file. Returns what `Inbox` needs to find it."""
     labels = {} if relays is None else {"final_box": mail.to.astype(np.int32)}
-    blank = {name: np.empty((0, *array.shape[1:]), array.dtype) for name, array in (mail.fields | labels).items()}
+    blank = {
+        name: np.empty((0, *array.shape[1:]), array.dtype) for name, array in (mail.fields | labels).items()
+    }
     layout = _layout(blank)
     batch_rows = max(1, BATCH_BYTES // layout.itemsize)
     table, held = [], []
-    for box, chosen in _by_box(mail.to if relays is None else relays.divert(sender, mail.to)):
+    for box, chosen in by_box(mail.to if relays is None else relays.divert(sender, mail.to)):
         for start in range(0, len(chosen), batch_rows):
             batch = chosen[start : start + batch_rows]
             picked = batch if mail.pick is None else mail.pick[batch]

@@ -11,11 +11,12 @@ from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
 from peakscale.algorithms.census import count_shard, merge_counts
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.space import Space
-from peakscale.pipeline.dataset import Clustering, Dataset, graph_key
+from peakscale.pipeline.dataset import GIVEN_GRAPH, Clustering, Dataset, graph_key
 from peakscale.pipeline.graph import Graph
 from peakscale.pipeline.job import Job
 from peakscale.pipeline.methods import Method
-from peakscale.pipeline.options import Options, Settings
+from peakscale.pipeline.neighbor_lists import graph_from_lists
+from peakscale.pipeline.options import DEFAULT_NEIGHBORS, Options, Settings
 from peakscale.pipeline.scan import fit_space, scan
 from peakscale.pipeline.shard import Points, default_shard_rows, engine_for, indexed, plan_partition, shard
 from peakscale.pipeline.sources.source import Source
@@ -42,6 +43,7 @@ class Model:
     remembered: dict[str, Any]
     clustering: Clustering
     census: Arrays  # Per cluster: "size", "noise", "center_row", "exemplars" and "reach".
+    overview: Arrays | None = None  # For plots; made when first needed.
 
     @property
     def n_clusters(self) -> int:
@@ -68,14 +70,16 @@ def load_points(
     with job.progress.stage("scan"):
         blocks = scan(job, source, settings)
         space = fit_space(job, blocks, settings)
-    if weights is not None and len(weights) != blocks.usable.sizes().sum():
-        raise InputError(f"sample_weight has {len(weights):,} values for {blocks.usable.sizes().sum():,} rows.")
+    if weights is not None and len(weights) != blocks.layout.n_rows:
+        raise InputError(f"sample_weight has {len(weights):,} values for {blocks.layout.n_rows:,} rows.")
     width = len(space.center)
     shard_rows = settings.shard_rows or default_shard_rows(blocks.n_usable, width)
     engine = engine_for(settings, min(shard_rows, blocks.n_usable), width)
     with job.progress.stage("shard"):
         partition = plan_partition(job, blocks, space, shard_rows, settings.seed)
-        points = shard(job, blocks, space, partition, engine if index else None, settings.seed, weights, copies)
+        points = shard(
+            job, blocks, space, partition, engine if index else None, settings.seed, weights, copies
+        )
     return points, replace(settings, shard_rows=shard_rows, engine=engine)
 
 
@@ -86,18 +90,36 @@ def refuse_count(options: Options, n_rows: int | None, kind: str = "rows") -> No
 
 
 def fit_model(
-    job: Job, source: Source, settings: Settings, method: Method, options: Options, weights: Floats | None = None
+    job: Job,
+    source: Source,
+    settings: Settings,
+    method: Method,
+    options: Options,
+    weights: Floats | None = None,
+    lists: Ints | None = None,
 ) -> Model:
     refuse_count(options, source.n_rows)
-    if settings.engine != "auto" and not method.uses_graph:
-        raise InputError(f"{method.name} searches for no neighbours, so it takes no engine.")
+    if not method.uses_graph and (settings.engine != "auto" or lists is not None):
+        raise InputError(f"{method.name} searches for no neighbours, so it takes no engine or graph.")
     points, settings = load_points(job, source, settings, method.uses_graph, weights)
-    return decide(Dataset(job, points, settings.seed), features_of(source), asdict(settings), method, options)
+    data = Dataset(job, points, settings.seed)
+    if lists is not None:
+        data.remembered[GIVEN_GRAPH] = graph_from_lists(data, lists, max(lists.shape[1], DEFAULT_NEIGHBORS))
+    return decide(data, features_of(source), asdict(settings), method, options)
 
 
 def features_of(source: Source) -> Features:
-    columns, names = (None if names is None else list(names) for names in (source.columns, source.feature_names))
+    columns, names = (
+        None if names is None else list(names) for names in (source.columns, source.feature_names)
+    )
     return Features(source.n_features, columns, names)
+
+
+def recut_options(model: Model, method: Method, given: dict[str, Any]) -> Options:
+    """The model's options with the given ones in their place. Another method starts from its defaults."""
+    if fixed := [name for name in given if name in Settings.names() or name == "random_state"]:
+        raise InputError(f"{fixed[0]} is built into the stored graph. Fit again to change it.")
+    return method.checked_options((model.options if method.name == model.method else {}) | given)
 
 
 def recut_model(job: Job, model: Model, method: Method, options: Options) -> Model:
@@ -109,17 +131,23 @@ def recut_model(job: Job, model: Model, method: Method, options: Options) -> Mod
     return decide(data, model.features, model.settings, method, options)
 
 
-def decide(data: Dataset, features: Features, settings: dict[str, Any], method: Method, options: Options) -> Model:
+def decide(
+    data: Dataset, features: Features, settings: dict[str, Any], method: Method, options: Options
+) -> Model:
     refuse_count(options, data.points.n_nodes, "distinct rows")
     with data.job.progress.stage("decide"):
         clustering = method.module.fit(data, options)
         clustering, census = _by_size(data, clustering, graph_in(data.remembered, asdict(options)))
-    return Model(method.name, asdict(options), settings, features, data.points, data.remembered, clustering, census)
+    return Model(
+        method.name, asdict(options), settings, features, data.points, data.remembered, clustering, census
+    )
 
 
 def _by_size(data: Dataset, found: Clustering, graph: Graph | None) -> tuple[Clustering, Arrays]:
     points, n_clusters = data.points, len(found.centers)
-    tables = data.job.map(_count, found.columns, graph and graph.distances, points.counts, points.rows, n_clusters)
+    tables = data.job.map(
+        _count, found.columns, graph and graph.distances, points.counts, points.rows, n_clusters
+    )
     census = merge_counts(tables.gather(), n_clusters)
     census["center_row"] = data.take({"rows": points.rows}, found.centers)["rows"]
     order = np.lexsort((census.pop("first_row"), -census["size"]))

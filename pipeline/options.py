@@ -120,7 +120,9 @@ class Geometry(Options):
         "How distance is measured. Haversine takes latitude and longitude, in degrees.",
         choices=("euclidean", "cosine", "haversine"),
     )
-    scale: str = option("none", str, "How each column is scaled first.", choices=("none", "standard", "minmax"))
+    scale: str = option(
+        "none", str, "How each column is scaled first.", choices=("none", "standard", "minmax")
+    )
     shard_rows: int | None = option(None, int, "Rows per shard. The default suits a 1.5 GB worker.", least=1)
     engine: str = option(
         "auto", str, "How neighbours are searched.", choices=("auto", "kdtree", "cells", "nndescent")
@@ -139,4 +141,6 @@ class Settings(Geometry):
 
     def refuse_conflicts(self) -> None:
         if self.scale != "none" and self.metric != "euclidean":
-            raise InputError(f"scale={self.scale} would distort {self.metric} distances. Use one or the other.")
+            raise InputError(
+                f"scale={self.scale} would distort {self.metric} distances. Use one or the other."
+            )

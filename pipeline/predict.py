@@ -10,16 +10,18 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Arrays, Floats, Ints
 from peakscale.algorithms.errors import InputError
+from peakscale.algorithms.fold import mix
 from peakscale.algorithms.neighbors import is_exact, search
 from peakscale.algorithms.partition import home_shards, shards_within
+from peakscale.algorithms.space import Space
 from peakscale.pipeline.columns import Column, load
 from peakscale.pipeline.job import Job
-from peakscale.pipeline.mail import by_box
+from peakscale.pipeline.mail import Mail, Received, by_box
 from peakscale.pipeline.methods import METHODS
 from peakscale.pipeline.model import Model
 from peakscale.pipeline.options import Settings
-from peakscale.pipeline.scan import scan
-from peakscale.pipeline.shard import Origin, shard, unfold
+from peakscale.pipeline.scan import Blocks, Layout, block_rows, scan, starts_of
+from peakscale.pipeline.shard import Points, in_block_order
 from peakscale.pipeline.sources.source import Source
 
 # In many dimensions nearly every shard is within the nearest row's distance, but a nearer row is
@@ -27,7 +29,7 @@ from peakscale.pipeline.sources.source import Source
 BORDER_SHARE = 0.2
 
 
-@dataclass(repr=False)
+@dataclass
 class FittedRows:
     """Handles on all the model's shards: a task reads only those that its rows fall in or near."""
 
@@ -35,9 +37,6 @@ class FittedRows:
     shards: list[dict[str, Any]]
     reach: Floats
     border_share: float
-
-    def __repr__(self) -> str:
-        return "FittedRows"
 
 
 def label_like_nearest(points: Floats, fitted: FittedRows) -> Arrays:
@@ -47,7 +46,9 @@ def label_like_nearest(points: Floats, fitted: FittedRows) -> Arrays:
 
     def improve(number: int, asking: Ints) -> None:
         held = load(fitted.shards[number])
-        found, found_distances = search(held["index"], held["points"], held["rows"], points[asking], 1, distances[asking])
+        found, found_distances = search(
+            held["index"], held["points"], held["rows"], points[asking], 1, distances[asking]
+        )
         hit = found[:, 0] >= 0
         asking, nodes, offered = asking[hit], found[hit, 0], found_distances[hit, 0]
         better = (offered < distances[asking]) | (held["rows"][nodes] < rows[asking])
@@ -61,7 +62,9 @@ def label_like_nearest(points: Floats, fitted: FittedRows) -> Arrays:
     else:
         for home, members in by_box(home_shards(fitted.partition, points)):
             improve(home, members)
-            near, shards = shards_within(fitted.partition, home, points[members], distances[members] * fitted.border_share)
+            near, shards = shards_within(
+                fitted.partition, home, points[members], distances[members] * fitted.border_share
+            )
             for number, chosen in by_box(shards):
                 improve(number, members[near[chosen]])
     far = distances > fitted.reach[labels["cluster"]]
@@ -73,7 +76,9 @@ def label_like_nearest(points: Floats, fitted: FittedRows) -> Arrays:
 def _fitted_rows(model: Model) -> FittedRows:
     points = model.points
     assert points.index is not None and points.engine is not None
-    labels = {name: column for name, column in model.clustering.columns.items() if name not in ("density", "delta")}
+    labels = {
+        name: column for name, column in model.clustering.columns.items() if name not in ("density", "delta")
+    }
     shards = [
         {
             "index": points.index.part(number),
@@ -87,7 +92,9 @@ def _fitted_rows(model: Model) -> FittedRows:
     return FittedRows(points.partition, shards, model.census["reach"], share)
 
 
-def predict_rows(job: Job, model: Model, source: Source, invalid_rows: str = "error") -> tuple[Origin, Column]:
+def predict_rows(
+    job: Job, model: Model, source: Source, invalid_rows: str = "error"
+) -> tuple[Layout, Column]:
     """The label columns of each block of new rows."""
     if from_centers := getattr(METHODS[model.method].module, "predict", None):
         found = model.clustering
@@ -96,23 +103,56 @@ def predict_rows(job: Job, model: Model, source: Source, invalid_rows: str = "er
 
 
 def map_rows(
-    job: Job, model: Model, source: Source, invalid_rows: str, function: Callable[..., Arrays], *arguments: Any
-) -> tuple[Origin, Column]:
+    job: Job,
+    model: Model,
+    source: Source,
+    invalid_rows: str,
+    function: Callable[..., Arrays],
+    *arguments: Any,
+) -> tuple[Layout, Column]:
     """`function(points, *arguments)`, a dict of per-point arrays, over new rows in the model's space."""
     if source.n_features != model.features.count:
-        raise InputError(f"the input has {source.n_features} features, but the fit had {model.features.count}.")
+        raise InputError(
+            f"the input has {source.n_features} features, but the fit had {model.features.count}."
+        )
     with job.progress.stage("scan"):
         blocks = scan(job, source, Settings(metric=model.settings["metric"], invalid_rows=invalid_rows))
     with job.progress.stage("predict"):
         points = model.points
         if function is label_like_nearest and points.n_shards > 2 and len(blocks.values) > 2:
-            # Bring the rows to the shards, or else every block would read every shard.
-            queries = shard(job, blocks, points.space, points.partition, spread=blocks.n_usable / points.n_nodes)
-            values = job.map(function, queries.coordinates, *arguments)
-            return queries.origin, unfold(job, queries.origin, {name: values[name] for name in values.part(0)})
-        values = job.map(_on_placed, blocks.values, points.space, function, *arguments)
-        return blocks.layout, values
+            return blocks.layout, _map_by_shard(job, blocks, points, function, *arguments)
+        return blocks.layout, job.map(_on_placed, blocks.values, points.space, function, *arguments)
 
 
-def _on_placed(values: Floats, space: Any, function: Callable[..., Arrays], *arguments: Any) -> Arrays:
+def _on_placed(values: Floats, space: Space, function: Callable[..., Arrays], *arguments: Any) -> Arrays:
     return function(space.place(values), *arguments)
+
+
+def _map_by_shard(
+    job: Job, blocks: Blocks, points: Points, function: Callable[..., Arrays], *arguments: Any
+) -> Column:
+    """Bring the rows to the shards first, or else every block would read every shard."""
+    homes = job.map(_find_homes, blocks.values, points.space, points.partition, points.n_shards)
+    # New rows may crowd into one shard, so each gets as many tasks as its rows need.
+    boxes = starts_of(-(-homes["counts"].total() // block_rows(points.width)))
+    _, queries = job.send(
+        _send_home, blocks.values, homes["homes"], points.space, boxes, boxes=int(boxes[-1])
+    )
+    _, answers = job.send(_answer, queries, function, *arguments, boxes=len(blocks.values))
+    return job.map(in_block_order, answers)
+
+
+def _find_homes(values: Floats, space: Space, partition: Arrays, n_shards: int) -> Arrays:
+    homes = home_shards(partition, space.place(values))
+    return {"homes": homes, "counts": np.bincount(homes, minlength=n_shards)}
+
+
+def _send_home(values: Floats, homes: Ints, space: Space, boxes: Ints) -> Mail:
+    places = np.arange(len(values), dtype=np.int32)
+    to = boxes[homes] + (mix(places, 0) % np.diff(boxes)[homes].astype(np.uint64)).astype(np.int64)
+    return Mail(to, {"point": space.place(values), "place": places})
+
+
+def _answer(received: Received, function: Callable[..., Arrays], *arguments: Any) -> Mail:
+    queries = received.read()
+    return Mail(queries["sender"], function(queries["point"], *arguments) | {"place": queries["place"]})

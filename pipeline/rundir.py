@@ -35,7 +35,9 @@ def read_summary(root: Store) -> dict[str, Any]:
             raise InputError(f"{root.url} is not finished. Run its command again to resume it.") from None
         raise InputError(f"{root.url} is not a peakscale run: it has no {SUMMARY}.") from None
     except (ValueError, KeyError, TypeError):
-        raise DamagedStateError(f"{root.path(SUMMARY)} is damaged, or was not written by peakscale.") from None
+        raise DamagedStateError(
+            f"{root.path(SUMMARY)} is damaged, or was not written by peakscale."
+        ) from None
     if version > FORMAT_VERSION:
         raise InputError(
             f"{root.url} has format_version {version}, and this peakscale reads up to {FORMAT_VERSION}. "
@@ -61,7 +63,9 @@ class Draft:
         self.work.create()
         self.resumed = False
 
-    def publish(self, labels: list[str], files: dict[str, bytes], summary: dict[str, Any], kept: set[str]) -> None:
+    def publish(
+        self, labels: list[str], files: dict[str, bytes], summary: dict[str, Any], kept: set[str]
+    ) -> None:
         """Put the result in place, and then delete the work that it does not keep.
 
         Until the summary is back, nothing that a rerun needs is lost.
@@ -117,7 +121,9 @@ def _refuse_occupied(root: Store, overwrite: bool) -> None:
     if "state" in names and set(state) <= {LOCK, f".{MARKER}.draft"}:  # A job that died as it began.
         names.remove("state")
     if clash := [name for name in names if name in OWN_NAMES]:
-        raise InputError(f'{root.url} holds "{clash[0]}", which peakscale did not write. Name another folder.')
+        raise InputError(
+            f'{root.url} holds "{clash[0]}", which peakscale did not write. Name another folder.'
+        )
     if names and not overwrite:
         raise InputError(
             f"{root.url} is not empty, and is not a peakscale run. "

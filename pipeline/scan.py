@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -23,13 +24,32 @@ SPACE_SAMPLE_ROWS = 512  # Any point within the data serves as its centre.
 
 
 @dataclass
+class Layout:
+    """How the input's rows fall into blocks."""
+
+    usable: Column  # Per block: whether each row takes part.
+    pieces: Ints  # Per block: its piece of the input.
+    n_pieces: int
+
+    @property
+    def starts(self) -> RowIds:
+        return starts_of(self.usable.sizes())
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.starts[-1])
+
+    def blocks_by_piece(self) -> list[range]:
+        edges = np.searchsorted(self.pieces, np.arange(self.n_pieces + 1))
+        return [range(first, last) for first, last in itertools.pairwise(edges)]
+
+
+@dataclass
 class Blocks:
     """The input's usable rows, in input order."""
 
     values: Column
-    usable: Column  # One flag per input row.
-    pieces: Ints  # The piece that each block came from.
-    n_pieces: int
+    layout: Layout
     low: Floats
     high: Floats
 
@@ -70,8 +90,10 @@ def scan(job: Job, source: Source, settings: Settings) -> Blocks:
         raise InputError("the input has no rows.")
     if not scanned["values"].sizes().any():
         raise InputError("every row of the input has an invalid feature.")
-    low, high = np.min(scanned["low"].collect(), axis=0), np.max(scanned["high"].collect(), axis=0)
-    return Blocks(scanned["values"], scanned["usable"], scanned["piece"].gather(), len(source.pieces), low, high)
+    # Copies, so that these small columns do not keep the blocks' files.
+    low, high = (np.stack(job.map(np.copy, scanned[name]).collect()) for name in ("low", "high"))
+    layout = Layout(job.map(np.copy, scanned["usable"]), scanned["piece"].gather(), len(source.pieces))
+    return Blocks(scanned["values"], layout, low.min(axis=0), high.max(axis=0))
 
 
 def _scan_piece(
@@ -84,7 +106,9 @@ def _scan_piece(
             if not skip:
                 row = int(np.argmin(usable))
                 column, rule = fault_in(values[row], metric)
-                raise InputError(f"{piece.describe_fault(offset + row, column)}.\n{rule}. Fix the row{advice}.")
+                raise InputError(
+                    f"{piece.describe_fault(offset + row, column)}.\n{rule}. Fix the row{advice}."
+                )
             values = values[usable]
         if len(usable):
             yield {"values": values, "usable": usable, "piece": number, "low": low, "high": high}

@@ -18,7 +18,7 @@ from peakscale.pipeline.columns import Column, Each
 from peakscale.pipeline.job import Job, Mail
 from peakscale.pipeline.mail import Received
 from peakscale.pipeline.options import DEFAULT_NEIGHBORS, Settings
-from peakscale.pipeline.scan import Blocks, sample_rows, starts_of
+from peakscale.pipeline.scan import Blocks, Layout, sample_rows, starts_of
 
 SHARD_BYTES = 128 << 20
 SHARD_ROWS = 500_000
@@ -31,19 +31,9 @@ SAMPLE_ROWS_PER_SHARD = 256
 class Origin:
     """The way back from points to input rows. Equal rows of one block travel as one group."""
 
-    usable: Column  # Per block: whether each row took part.
+    layout: Layout
     groups: Column  # Per block: each usable row's group.
     members: Column  # Per shard: the "block", "group" and "node" of each group that it received.
-    pieces: Ints  # Per block: its piece of the input.
-    n_pieces: int
-
-    @property
-    def n_rows(self) -> int:
-        return int(self.usable.sizes().sum())
-
-    def blocks_by_piece(self) -> list[range]:
-        edges = np.searchsorted(self.pieces, np.arange(self.n_pieces + 1))
-        return [range(first, last) for first, last in zip(edges, edges[1:], strict=False)]
 
 
 @dataclass
@@ -114,7 +104,9 @@ def plan_partition(job: Job, blocks: Blocks, space: Space, shard_rows: int, seed
 
 
 def engine_for(settings: Settings, shard_rows: int, width: int) -> str:
-    return choose_engine(shard_rows, width, DEFAULT_NEIGHBORS) if settings.engine == "auto" else settings.engine
+    return (
+        choose_engine(shard_rows, width, DEFAULT_NEIGHBORS) if settings.engine == "auto" else settings.engine
+    )
 
 
 def shard(
@@ -128,13 +120,21 @@ def shard(
     copies: int = 1,
 ) -> Points:
     """With an engine, each shard is indexed too. Up to `copies` equal rows stay separate nodes."""
-    starts = starts_of(blocks.usable.sizes())
+    starts = blocks.layout.starts
     block_weights = None if weights is None else Each(np.split(weights, starts[1:-1]))
     n_shards = 1 if partition is None else len(partition["offsets"]) + 1
-    arguments = (blocks.values, blocks.usable, Each(starts[:-1]), block_weights, space, partition, copies)
+    arguments = (
+        blocks.values,
+        blocks.layout.usable,
+        Each(starts[:-1]),
+        block_weights,
+        space,
+        partition,
+        copies,
+    )
     routed, inbox = job.send(_route, *arguments, boxes=n_shards)
     nodes = job.map(_settle, inbox, copies, engine, seed)
-    origin = Origin(routed["usable"], routed["groups"], nodes["members"], blocks.pieces, blocks.n_pieces)
+    origin = Origin(blocks.layout, routed["groups"], nodes["members"])
     return Points(space, partition, origin, **_node_columns(nodes, engine))
 
 
@@ -142,7 +142,9 @@ def indexed(job: Job, points: Points, engine: str, seed: int) -> Points:
     """Points that were sharded with no engine, as they would be with one."""
     columns = {name: getattr(points, name) for name in ("coordinates", "rows", "counts", "weights")}
     nodes = job.map(_arrange, columns, points.origin.members, engine, seed)
-    return replace(points, origin=replace(points.origin, members=nodes["members"]), **_node_columns(nodes, engine))
+    return replace(
+        points, origin=replace(points.origin, members=nodes["members"]), **_node_columns(nodes, engine)
+    )
 
 
 def _node_columns(nodes: Column, engine: str | None) -> dict[str, Any]:
@@ -172,7 +174,7 @@ def _route(
     if weights is not None:
         fields["weight"] = np.bincount(groups, weights[usable])
     homes = np.zeros(len(points), np.int32) if partition is None else home_shards(partition, points)
-    return {"usable": usable, "groups": groups, "mail": Mail(homes, fields)}
+    return {"groups": groups, "mail": Mail(homes, fields)}
 
 
 def _settle(received: Received, copies: int, engine: str | None, seed: int) -> dict[str, Any]:
@@ -185,7 +187,9 @@ def _settle(received: Received, copies: int, engine: str | None, seed: int) -> d
         "coordinates": points if len(firsts) == len(points) else np.take(points, firsts, axis=0),
         "rows": records["row"][firsts],
         "counts": counts.astype(np.int64),
-        "weights": np.bincount(nodes, records["weight"]).astype(np.float64) if "weight" in records else counts,
+        "weights": np.bincount(nodes, records["weight"]).astype(np.float64)
+        if "weight" in records
+        else counts,
     }
     del points
     members = {"block": records["sender"], "group": records["group"], "node": nodes}
@@ -204,18 +208,20 @@ def _arrange(columns: Arrays, members: Arrays, engine: str, seed: int) -> dict[s
 def unfold(job: Job, origin: Origin, columns: dict[str, Column]) -> Column:
     """Per-node columns as per-block columns, with a value for each usable row, in input order."""
     _, inbox = job.send(_return_values, columns, origin.members, boxes=len(origin.groups))
-    return job.map(_spread_values, inbox, origin.groups)
+    return job.map(in_block_order, inbox, origin.groups)
 
 
 def _return_values(columns: Arrays, members: Arrays) -> Mail:
     fields = {name: np.take(array, members["node"], axis=0) for name, array in columns.items()}
-    return Mail(members["block"], fields | {"group": members["group"]})
+    return Mail(members["block"], fields | {"place": members["group"]})
 
 
-def _spread_values(received: Received, groups: Ints) -> dict[str, Array]:
+def in_block_order(received: Received, groups: Ints | None = None) -> dict[str, Array]:
+    """Records by their "place" in a block, and with `groups`, repeated for each row of the group."""
     records = received.read()
     del records["sender"]
-    places = np.empty(len(records["group"]), np.int32)
-    places[records.pop("group")] = np.arange(len(places), dtype=np.int32)
-    places = places[groups]
-    return {name: np.take(array, places, axis=0) for name, array in records.items()}
+    order = np.empty(len(records["place"]), np.int32)
+    order[records.pop("place")] = np.arange(len(order), dtype=np.int32)
+    if groups is not None:
+        order = order[groups]
+    return {name: np.take(array, order, axis=0) for name, array in records.items()}

@@ -14,6 +14,7 @@ from peakscale.pipeline.columns import Column
 from peakscale.pipeline.dataset import Clustering
 from peakscale.pipeline.graph import Graph
 from peakscale.pipeline.model import Features, Model
+from peakscale.pipeline.scan import Layout
 from peakscale.pipeline.shard import Origin, Points
 from peakscale.pipeline.store import Store, Stored, array_writer, checksum
 from peakscale.pipeline.task import INLINE_BYTES
@@ -25,6 +26,7 @@ RECORDS: dict[str, type] = {
     "model": Model,
     "features": Features,
     "points": Points,
+    "layout": Layout,
     "origin": Origin,
     "space": Space,
     "graph": Graph,

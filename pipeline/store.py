@@ -110,7 +110,7 @@ class Store:
             self.fs.rm(self.url, recursive=True)
 
     def damaged(self, name: str, how: str) -> DamagedStateError:
-        return DamagedStateError(f"the state file {self.path(name)} is {how}.")
+        return DamagedStateError(f"the file {self.path(name)} is {how}.")
 
 
 def unique_name(stem: str, suffix: str) -> str:
@@ -170,7 +170,9 @@ class Stored:
                 self._verify(content)
                 return content
             # A private mapping is writable, so numba needs no second, read-only signature.
-            pages = mmap.mmap(file.fileno(), lead + self.nbytes, access=mmap.ACCESS_COPY, offset=self.offset - lead)
+            pages = mmap.mmap(
+                file.fileno(), lead + self.nbytes, access=mmap.ACCESS_COPY, offset=self.offset - lead
+            )
         content = np.frombuffer(pages, np.uint8, offset=lead)
         version = (path, self.offset, status.st_mtime_ns)
         if version not in _verified:
@@ -210,7 +212,9 @@ class ArrayWriter:
         schema = pa.schema([pa.field("bytes", pa.uint8(), nullable=False)])
         if self._writer is None:
             local = self.store.is_local
-            self._sink = pa.OSFile(self.store.path(self.file), "wb") if local else self.store.open(self.file, "wb")
+            self._sink = (
+                pa.OSFile(self.store.path(self.file), "wb") if local else self.store.open(self.file, "wb")
+            )
             self._writer = pa.ipc.new_file(self._sink, schema)
         content = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         column = pa.Array.from_buffers(pa.uint8(), len(content), [None, pa.py_buffer(content)])

@@ -63,7 +63,9 @@ class Task:
         if self.store is None:
             return {"value": value, "mail": mail and post(mail, self.index, None, None)}
         with array_writer(self.store, self.stem) as writer:
-            value = map_leaves(lambda array: writer.add(array) if array.nbytes > INLINE_BYTES else array.copy(), value)
+            value = map_leaves(
+                lambda array: writer.add(array) if array.nbytes > INLINE_BYTES else array.copy(), value
+            )
         # Mail has a file of its own, since it is spent sooner.
         with array_writer(self.store, f"{self.stem}-mail") as writer:
             return {"value": value, "mail": mail and post(mail, self.index, writer, self.relays)}

@@ -23,6 +23,7 @@ from peakscale.pipeline.options import Options, suggest
 @dataclass(frozen=True)
 class Method:
     name: str
+    estimator: str
     options: type[Options]
     uses_graph: bool = True
 
@@ -43,12 +44,12 @@ class Method:
 METHODS = {
     method.name: method
     for method in [
-        Method("auto", AutoOptions),
-        Method("dpc", DpcOptions),
-        Method("adpc", AdpcOptions),
-        Method("dpc-fcm", DpcFcmOptions),
-        Method("fcm", FcmOptions, uses_graph=False),
-        Method("ammf-dsd", AmmfDsdOptions),
+        Method("auto", "PeakClustering", AutoOptions),
+        Method("dpc", "DPC", DpcOptions),
+        Method("adpc", "ADPC", AdpcOptions),
+        Method("dpc-fcm", "DPCFCM", DpcFcmOptions),
+        Method("fcm", "FuzzyCMeans", FcmOptions, uses_graph=False),
+        Method("ammf-dsd", "AMMFDSD", AmmfDsdOptions),
     ]
 }
 

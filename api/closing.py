@@ -1,0 +1,38 @@
+"""The few lines that say what a job found."""
+
+from __future__ import annotations
+
+from typing import Any
+
+SHOWN_SIZES = 12
+
+
+def closing_summary(summary: dict[str, Any], output: str | None = None) -> str:
+    n_rows, noise = summary["n_rows"], summary["n_noise"]
+    fitted = summary["kind"] == "fit"
+    if fitted:
+        count = summary["n_clusters"]
+        sizes = ", ".join(f"{size:,}" for size in summary["largest_sizes"][:SHOWN_SIZES])
+        headline = f"{count:,} cluster{'s' * (count != 1)} in {n_rows:,} row{'s' * (n_rows != 1)} ({summary['method']})"
+        lines = {"sizes": sizes + ", ..." * (count > SHOWN_SIZES)}
+    else:
+        headline, lines = f"Labelled {n_rows:,} row{'s' * (n_rows != 1)}", {}
+    lines["noise"] = f"{noise:,} rows ({noise / n_rows:.1%})"
+    if summary["n_invalid_rows"]:
+        lines["skipped"] = f"{summary['n_invalid_rows']:,} invalid rows, left with a null cluster"
+    if fitted and (counts := summary["details"].get("other_counts")):
+        lines["also"] = f"the data supports {', '.join(map(str, counts))} clusters: see `peakscale recut`"
+    if fitted and (top := summary["dominant_feature"]):
+        lines["note"] = (
+            f'"{top["name"]}" makes up {top["share"]:.0%} of the distances: consider --scale standard'
+        )
+    if renamed := summary["input"]["renamed"]:
+        lines["renamed"] = ", ".join(f'"{old}" is carried as "{new}"' for old, new in renamed.items())
+    if summary["reused_tasks"]:
+        lines["reused"] = ", ".join(
+            f"{stage} ({tasks} tasks)" for stage, tasks in summary["reused_tasks"].items()
+        )
+    lines["time"] = f"{summary['total_seconds']:.1f} s"
+    if output is not None:
+        lines["output"] = output
+    return "\n".join([headline, *(f"  {name:<8}{text}" for name, text in lines.items())])

@@ -1,0 +1,210 @@
+"""Jobs that end in an output folder: fit, recut, predict and save."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from peakscale import __version__
+from peakscale.algorithms.errors import DamagedStateError, InputError
+from peakscale.pipeline.cluster import Resources, open_executor
+from peakscale.pipeline.dataset import LABEL_COLUMNS
+from peakscale.pipeline.executor import serial_blas
+from peakscale.pipeline.job import Job, digest
+from peakscale.pipeline.labels import Written, clusters_table, write_labels
+from peakscale.pipeline.methods import method_named
+from peakscale.pipeline.model import Model, fit_model, refuse_count
+from peakscale.pipeline.options import Settings
+from peakscale.pipeline.overview import overview
+from peakscale.pipeline.plan import fit_resources, plan_job
+from peakscale.pipeline.predict import predict_rows
+from peakscale.pipeline.progress import Progress, has_screen, log
+from peakscale.pipeline.rundir import Draft, claim
+from peakscale.pipeline.scan import Layout
+from peakscale.pipeline.shard import unfold
+from peakscale.pipeline.sources.files import open_files, refuse_output_inside
+from peakscale.pipeline.sources.source import Source
+from peakscale.pipeline.state import save_model
+from peakscale.pipeline.store import Store
+from peakscale.pipeline.summary import describe_model
+from peakscale.report import render_report
+
+Path = str | os.PathLike[str]
+Names = str | Sequence[str] | None
+
+
+@dataclass
+class Destination:
+    """Where a job writes, and with what it runs."""
+
+    root: Store
+    overwrite: bool = False
+    resources: Resources = field(default_factory=Resources)
+    progress: bool | None = None
+
+
+@dataclass
+class Carried:
+    """The user's own columns, and where they are read from."""
+
+    description: dict[str, Any]  # The summary's "input".
+    schema: pa.Schema | None = None
+    pieces: Sequence[Any] = ()  # Each of the input's pieces that has rows.
+
+
+@dataclass
+class Result:
+    labels: Written
+    summary: dict[str, Any]
+    model: Model | None = None
+
+
+def as_list(names: Any) -> list[str]:
+    if names is None:
+        return []
+    return [os.fspath(name) for name in ([names] if isinstance(names, str | os.PathLike) else names)]
+
+
+def split_off(options: dict[str, Any], kind: Any) -> Any:
+    """Remove `kind`'s options from the rest, and check them."""
+    return kind.checked({name: options.pop(name) for name in kind.names() if name in options})
+
+
+def open_input(
+    inputs: Any,
+    features: Names,
+    id: str | None,
+    keep: Names,
+    storage_options: dict[str, Any] | None,
+    exact: bool = False,
+) -> Source:
+    paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    if not isinstance(paths, list | tuple) or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise InputError(
+            f"the input must be paths or URLs, not a {type(inputs).__name__}. "
+            "For data in memory or on Dask, use an estimator such as PeakClustering."
+        )
+    return open_files(
+        as_list(paths),
+        as_list(features) or None,
+        id,
+        as_list(keep),
+        LABEL_COLUMNS,
+        storage_options,
+        exact=exact,
+    )
+
+
+def describe_input(source: Source | None, id: str | None = None) -> dict[str, Any]:
+    source = source or Source((), None, 0, None, None)
+    return {
+        "paths": list(source.roots),
+        "fingerprint": source.fingerprint,
+        "features": source.columns and list(source.columns),
+        "id": id,
+        "carried": source.carried_schema.names if source.carried_schema else [],
+        "renamed": dict(source.renamed),
+    }
+
+
+def _carried_from(source: Source, id: str | None, layout: Layout) -> Carried:
+    pieces = [piece for piece, blocks in zip(source.pieces, layout.blocks_by_piece(), strict=True) if blocks]
+    return Carried(describe_input(source, id), source.carried_schema, pieces)
+
+
+def fit_files(
+    to: Destination, source: Source, id: str | None, method_name: str, given: dict[str, Any]
+) -> None:
+    settings = split_off(given, Settings)
+    method = method_named(method_name)
+    options = method.checked_options(given)
+    refuse_count(options, source.n_rows)
+    refuse_output_inside(source, to.root.url)
+    plan = plan_job(source, settings, method, options)
+
+    def work(job: Job) -> Result:
+        model = fit_model(job, source, settings, method, options)
+        return write_model(job, model, _carried_from(source, id, model.points.origin.layout))
+
+    run_job(to, ("fit", describe_input(source, id), settings, method.name, options), work, plan)
+
+
+def predict_files(
+    to: Destination, model: Model, model_key: Any, source: Source, id: str | None, invalid_rows: str
+) -> None:
+    refuse_output_inside(source, to.root.url)
+
+    def work(job: Job) -> Result:
+        layout, values = predict_rows(job, model, source, invalid_rows)
+        carried = _carried_from(source, id, layout)
+        with job.progress.stage("write"):
+            labels = write_labels(job, layout, values, carried.pieces, carried.schema, np.empty(0, np.int64))
+        invalid = layout.n_rows - int(values["cluster"].sizes().sum())
+        counts = {"n_rows": layout.n_rows, "n_invalid_rows": invalid, "n_clusters": model.n_clusters}
+        return Result(
+            labels, {"kind": "prediction", **counts, "n_noise": labels.n_noise, "input": carried.description}
+        )
+
+    run_job(to, ("predict", model_key, describe_input(source, id), invalid_rows), work)
+
+
+def write_model(job: Job, model: Model, carried: Carried) -> Result:
+    origin, columns = model.points.origin, model.clustering.columns
+    with job.progress.stage("write"):
+        values = unfold(job, origin, {name: columns[name] for name in LABEL_COLUMNS if name in columns})
+        labels = write_labels(
+            job, origin.layout, values, carried.pieces, carried.schema, model.census["exemplars"]
+        )
+        model.overview = overview(job, model)
+        return Result(
+            labels, {"kind": "fit", **describe_model(job, model), "input": carried.description}, model
+        )
+
+
+def run_job(to: Destination, identity: Any, work: Callable[[Job], Result], plan: Any = None) -> None:
+    """`identity` holds all that the result depends on: work is reused only if it is the same."""
+    started = time.monotonic()
+    resources = fit_resources(plan, to.resources, to.root) if plan else to.resources
+    with (
+        claim(to.root, digest((__version__, identity)), to.overwrite) as draft,
+        open_executor(resources) as executor,
+        serial_blas(),
+    ):
+        executor.check_access(draft.work)
+        while True:
+            progress = Progress(has_screen() if to.progress is None else to.progress)
+            try:
+                result = work(Job(executor, draft.work, progress))
+                return _publish(draft, result, progress, started)
+            except DamagedStateError as error:
+                resumed = draft.resumed
+                draft.start_over()
+                if not resumed:
+                    raise
+                log.warning("Starting again, because %s", error)
+
+
+def _publish(draft: Draft, result: Result, progress: Progress, started: float) -> None:
+    summary, model = {"peakscale_version": __version__, **result.summary}, result.model
+    files: dict[str, bytes] = {}
+    kept: set[str] = set()
+    if model is not None:
+        summary["model_checksum"], kept = save_model(model, draft.work)
+    summary["label_rows"] = result.labels.rows
+    summary["tasks"], summary["reused_tasks"] = dict(progress.tasks), dict(progress.reused)
+    summary["seconds"] = {stage: round(seconds, 3) for stage, seconds in progress.seconds.items()}
+    summary["total_seconds"] = round(time.monotonic() - started, 3)
+    if model is not None:
+        clusters = clusters_table(model.census, model.clustering.distinctness, result.labels.exemplars)
+        sink = pa.BufferOutputStream()
+        pq.write_table(clusters, sink)
+        files["clusters.parquet"] = sink.getvalue().to_pybytes()
+        files["report.html"] = render_report(summary, clusters, model).encode()
+    draft.publish(result.labels.files, files, summary, kept)

@@ -1,0 +1,228 @@
+"""`fit`, `open_run` and the `Run` that they return."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from peakscale import jobs
+from peakscale.algorithms.errors import InputError
+from peakscale.closing import closing_summary
+from peakscale.jobs import Carried, Destination, Names, Path, Result
+from peakscale.pipeline.cluster import Resources
+from peakscale.pipeline.job import Job
+from peakscale.pipeline.labels import LabelsPiece, check_labels
+from peakscale.pipeline.methods import method_named
+from peakscale.pipeline.model import Model, recut_model, recut_options
+from peakscale.pipeline.options import Settings
+from peakscale.pipeline.rundir import labels_name, read_summary
+from peakscale.pipeline.state import open_model
+from peakscale.pipeline.store import Store
+
+if TYPE_CHECKING:
+    from peakscale.plots import Plots
+
+
+def fit(
+    input: Path | list[Path],
+    output: Path,
+    *,
+    features: Names = None,
+    id: str | None = None,
+    keep: Names = None,
+    method: str = "auto",
+    overwrite: bool = False,
+    storage_options: dict[str, Any] | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Run:
+    """Cluster the rows of Parquet, CSV or .npy files, and write a run directory at `output`.
+
+    It runs on the current Dask `Client`, if there is one, and else on this machine's cores. The same call
+    resumes a job that was stopped. `options` are the settings (`metric`, `scale`, `seed`, `invalid_rows`,
+    `shard_rows`, `engine`), the resources (`workers`, `threads`, `memory_limit`, `scheduler`,
+    `scheduler_file`) and the method's own, such as `n_clusters`, named as in its estimator.
+    """
+    to = Destination(
+        Store.at(output, storage_options), overwrite, jobs.split_off(options, Resources), progress
+    )
+    jobs.fit_files(to, jobs.open_input(input, features, id, keep, storage_options), id, method, options)
+    return Run(to.root)
+
+
+def open_run(path: Path, storage_options: dict[str, Any] | None = None) -> Run:
+    """Open a finished run directory. Nothing as long as the data is read until it is asked for."""
+    return Run(Store.at(path, storage_options))
+
+
+class Run:
+    """A finished fit, or the labels that `predict` wrote."""
+
+    def __init__(self, root: Store) -> None:
+        self._root = root
+        self.summary = read_summary(root)
+
+    @property
+    def path(self) -> str:
+        return self._root.url
+
+    def __repr__(self) -> str:
+        return closing_summary(self.summary, self.path)
+
+    @cached_property
+    def _label_files(self) -> list[str]:
+        names = [labels_name(number) for number in range(len(self.summary["label_rows"]))]
+        check_labels(self._root.child("labels"), names, self.summary["label_rows"])
+        return names
+
+    def read_labels(self, columns: Names = None) -> pa.Table:
+        """The labels in input order, as an Arrow table in memory."""
+        return pa.concat_tables(
+            self._read_part(name, jobs.as_list(columns) or None) for name in self._label_files
+        )
+
+    def _read_part(self, name: str, columns: list[str] | None) -> pa.Table:
+        return LabelsPiece(self._root.child("labels"), name, columns).read()
+
+    @property
+    def labels(self) -> Any:
+        """The labels in input order, as a lazy Dask DataFrame indexed by `row`."""
+        import dask.dataframe as dd
+
+        from peakscale.pipeline.label_frames import read_frame
+
+        ends = np.cumsum([0, *self.summary["label_rows"]])
+        pieces = [LabelsPiece(self._root.child("labels"), name, None) for name in self._label_files]
+        nullable = bool(self.summary["n_invalid_rows"])
+        meta = read_frame(pieces[0], nullable, rows=False)
+        divisions = (*ends[:-1].tolist(), int(ends[-1]) - 1)
+        return dd.from_map(
+            read_frame, pieces, nullable=nullable, meta=meta, divisions=divisions, enforce_metadata=False
+        )
+
+    @property
+    def clusters(self) -> Any:
+        """A pandas DataFrame with a row per cluster."""
+        import pandas as pd
+
+        self._require_fit()
+        table = LabelsPiece(self._root, "clusters.parquet", None).read()
+        frame = table.drop_columns("exemplars").to_pandas()
+        frame["exemplars"] = pd.Series(table["exemplars"].to_pylist(), dtype=object)  # Keeps large ids exact.
+        return frame
+
+    def _require_fit(self) -> None:
+        if self.summary["kind"] != "fit":
+            raise InputError(f"{self.path} holds predictions. Use the run that made them.")
+
+    @cached_property
+    def _model(self) -> Model:
+        self._require_fit()
+        return open_model(self._root.child(f"state/{self.summary['state']}"), self.summary["model_checksum"])
+
+    @cached_property
+    def estimator(self) -> Any:
+        """The fit as a scikit-learn estimator."""
+        from peakscale.estimators import estimator_for
+
+        return estimator_for(self._model)
+
+    @property
+    def plot(self) -> Plots:
+        """Plots of the result, such as `run.plot.map()`."""
+        from peakscale.plots import Plots
+
+        return Plots(self._model)
+
+    def _destination(
+        self, output: Path, overwrite: bool, progress: bool | None, options: dict[str, Any]
+    ) -> Destination:
+        root = Store.at(output, options.pop("storage_options", None) or self._root.options)
+        if root.url.startswith(f"{self.path}/state/") or root.url.startswith(f"{self.path}/labels/"):
+            raise InputError(f"the output {root.url} is inside the run's own files. Name another folder.")
+        return Destination(root, overwrite, jobs.split_off(options, Resources), progress)
+
+    def recut(
+        self,
+        output: Path,
+        *,
+        method: str | None = None,
+        overwrite: bool = False,
+        progress: bool | None = None,
+        **options: Any,
+    ) -> Run:
+        """Another answer from the stored points and graph, written as a whole run. The input is not read.
+
+        Options that are not given stay as they were; `n_clusters=None` lets the data decide again.
+        """
+        to = self._destination(output, overwrite, progress, options)
+        chosen = method_named(method or self._model.method)
+        checked = recut_options(self._model, chosen, options)
+        carried = Carried(self.summary["input"])
+        if names := self.summary["input"]["carried"]:
+            pieces = [LabelsPiece(self._root.child("labels"), name, names) for name in self._label_files]
+            carried = Carried(self.summary["input"], pieces[0].read(rows=False).schema, pieces)
+
+        def work(job: Job) -> Result:
+            return jobs.write_model(job, recut_model(job, self._model, chosen, checked), carried)
+
+        jobs.run_job(to, ("recut", self.summary["model_checksum"], chosen.name, checked), work)
+        return Run(to.root)
+
+    def predict(
+        self,
+        data: Any,
+        output: Path | None = None,
+        *,
+        features: Names = None,
+        id: str | None = None,
+        keep: Names = None,
+        invalid_rows: str = "error",
+        overwrite: bool = False,
+        progress: bool | None = None,
+        **options: Any,
+    ) -> Any:
+        """Label new rows. Files need an `output`, and give its `Run`; other data gives its clusters.
+
+        Features are found by the names that they had in the fit, unless `features` gives others.
+        """
+        if output is None:
+            if isinstance(data, str) or hasattr(data, "__fspath__"):
+                raise InputError("labels for files are written to a folder: pass output=.")
+            if features or id or keep or options or invalid_rows != "error":
+                raise InputError("these options apply to files, which also need output=.")
+            return self.estimator.predict(data)
+        to = self._destination(output, overwrite, progress, options)
+        if options:
+            raise InputError(f'predict has no option "{next(iter(options))}".')
+        if to.root == self._root:
+            raise InputError("the output would replace the run that it predicts from. Name another folder.")
+        settings = Settings.checked({"invalid_rows": invalid_rows})
+        columns = features or self._model.features.columns
+        source = jobs.open_input(
+            data, columns, id, keep, to.root.options or self._root.options, exact=not features
+        )
+        jobs.predict_files(to, self._model, self.summary["model_checksum"], source, id, settings.invalid_rows)
+        return Run(to.root)
+
+    def score(self, truth: str) -> dict[str, float]:
+        """Agreement with the column `truth`, which is carried or in the input. Nulls and -1 are left out."""
+        from peakscale.pipeline.score import score_labels
+
+        given = self.summary["input"]
+        name = given["renamed"].get(truth, truth)
+        folder = self._root.child("labels")
+        labels = [LabelsPiece(folder, file, ["cluster"]) for file in self._label_files]
+        if name in given["carried"]:
+            return score_labels(labels, [LabelsPiece(folder, file, [name]) for file in self._label_files])
+        if not given["paths"]:
+            raise InputError(f'the run carries no column "{truth}", and was not made from files.')
+        source = jobs.open_input(
+            given["paths"], given["features"], None, [truth], self._root.options, exact=True
+        )
+        if source.fingerprint != given["fingerprint"]:
+            raise InputError(f"the input has changed since the run. Run the job again with --keep {truth}.")
+        return score_labels(labels, source.pieces)
