@@ -1,13 +1,15 @@
-"""Names for the arrays that pass between layers."""
+"""Names for the arrays that pass between layers.
+
+They tell the reader what an array holds. NumPy's stubs lose the dtype too often for mypy to check it.
+"""
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Floats = NDArray[np.floating[Any]]
-Ints = NDArray[np.integer[Any]]
-Bools = NDArray[np.bool_]
-RowIds = NDArray[np.int64]
+Floats = NDArray[Any]
+Ints = NDArray[Any]
+Bools = NDArray[Any]
+RowIds = NDArray[Any]  # Always int64.
 Arrays = dict[str, Array]

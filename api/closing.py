@@ -7,17 +7,21 @@ from typing import Any
 SHOWN_SIZES = 12
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def closing_summary(summary: dict[str, Any], output: str | None = None) -> str:
     n_rows, noise = summary["n_rows"], summary["n_noise"]
     fitted = summary["kind"] == "fit"
     if fitted:
         count = summary["n_clusters"]
         sizes = ", ".join(f"{size:,}" for size in summary["largest_sizes"][:SHOWN_SIZES])
-        headline = f"{count:,} cluster{'s' * (count != 1)} in {n_rows:,} row{'s' * (n_rows != 1)} ({summary['method']})"
+        headline = f"{counted(count, 'cluster')} in {counted(n_rows, 'row')} ({summary['method']})"
         lines = {"sizes": sizes + ", ..." * (count > SHOWN_SIZES)}
     else:
-        headline, lines = f"Labelled {n_rows:,} row{'s' * (n_rows != 1)}", {}
-    lines["noise"] = f"{noise:,} rows ({noise / n_rows:.1%})"
+        headline, lines = f"Labelled {counted(n_rows, 'row')}", {}
+    lines["noise"] = f"{counted(noise, 'row')} ({noise / n_rows:.1%})"
     if summary["n_invalid_rows"]:
         lines["skipped"] = f"{summary['n_invalid_rows']:,} invalid rows, left with a null cluster"
     if fitted and (counts := summary["details"].get("other_counts")):

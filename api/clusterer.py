@@ -73,7 +73,7 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         self._model, self._scratches, self._lazy_input = model, list(filter(None, scratches)), lazy_input
-        self._by_block = job and unfold(job, model.points.origin, model.clustering.columns)
+        self._by_block = unfold(job, model.points.origin, model.clustering.columns) if job else None
         self._delivered: dict[str, Any] = {}
         self.n_clusters_ = model.n_clusters
         self.n_features_in_ = model.features.count

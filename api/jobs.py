@@ -29,7 +29,8 @@ from peakscale.pipeline.progress import Progress, has_screen, log
 from peakscale.pipeline.rundir import Draft, claim
 from peakscale.pipeline.scan import Layout
 from peakscale.pipeline.shard import unfold
-from peakscale.pipeline.sources.files import open_files, refuse_output_inside
+from peakscale.pipeline.sources.files import open_files
+from peakscale.pipeline.sources.listing import refuse_output_inside
 from peakscale.pipeline.sources.source import Source
 from peakscale.pipeline.state import save_model
 from peakscale.pipeline.store import Store

@@ -28,7 +28,7 @@ class Resources(Options):
             raise InputError("pass --scheduler or --scheduler-file, not both.")
         if (self.scheduler or self.scheduler_file) and (self.workers or self.threads or self.memory_limit):
             raise InputError(
-                "a cluster that is joined has its own workers: leave out --workers, --threads and --memory-limit."
+                "that cluster has its own workers: leave out --workers, --threads and --memory-limit."
             )
         self.memory_bytes()
 

@@ -30,7 +30,7 @@ class DaskExecutor:
             futures = self.client.map(Task.run, tasks, key=[(name, task.index) for task in tasks])
         indices = {future.key: task.index for future, task in zip(futures, tasks, strict=True)}
         try:
-            for future, receipt in as_completed(futures, with_results=True):
+            for future, receipt in as_completed(futures, loop=self.client.loop, with_results=True):
                 yield indices[future.key], receipt
         except KilledWorker as error:
             raise JobError(

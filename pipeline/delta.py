@@ -53,7 +53,7 @@ def _search_home(
     queries = {"point": points[peaks], "row": rows[peaks], "density": density[peaks]}
     anywhere = np.full(len(peaks), np.inf)
     slots[peaks], delta[peaks] = nearest_denser(
-        index, points, rows[:n_own], density[:n_own], *queries.values(), anywhere
+        index, points, rows[:n_own], density[:n_own], queries["point"], rows[peaks], density[peaks], anywhere
     )
     radii = delta[peaks].astype(np.float64)
     asking = to = np.empty(0, np.int32)
@@ -72,7 +72,7 @@ def _answer_queries(
 ) -> Mail:
     answers = []
     for queries in received.batches():
-        asked = (queries[name] for name in ("point", "row", "density", "radius"))
+        asked = queries["point"], queries["row"], queries["density"], queries["radius"]
         found, distances = nearest_denser(index, points, rows, density, *asked)
         answers.append(
             [values[found >= 0] for values in (queries["sender"], queries["target"], found, distances)]

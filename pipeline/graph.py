@@ -41,7 +41,7 @@ def node_ids(slots: Ints, halo: RowIds, first_node: int, n_own: int) -> RowIds:
 
 def build_graph(job: Job, points: Points, k: int) -> Graph:
     assert points.engine is not None
-    exact = is_exact(points.engine, int(points.rows.sizes().max()))
+    exact = is_exact(points.engine, points.n_nodes)
     shard = (points.index, points.coordinates, points.rows)
     local, queries = job.send(_search_home, *shard, k, points.partition, points.shard_numbers, exact)
     _, offers = job.send(_answer_queries, queries, *shard, points.first_nodes, k)

@@ -58,7 +58,7 @@ class Job:
         """
         senders = _count_parts(arguments)
         boxes = boxes or senders
-        relays = self.store and Relays.between(senders, boxes)
+        relays = Relays.between(senders, boxes) if self.store else None
         values, posted = self._step(function, arguments, relays)
         if relays:
             at_relays = self._inbox(posted, relays.count, values.key)
@@ -124,7 +124,7 @@ class Job:
             self._leases.append((weakref.ref(lease), lease.pinned, files))
 
     def delete_unused(self) -> None:
-        """Only between steps: handles also die when an error unwinds the job, and a rerun needs those files."""
+        """Only between steps: handles also die as an error unwinds the job, and a rerun needs the files."""
         if self.store is None:
             return
         held = []

@@ -90,7 +90,7 @@ def as_arrow(values: Array, valid: Bools | None = None) -> pa.Array:
 def write_labels(
     job: Job, layout: Layout, values: Column, pieces: Sequence[Any], carried: pa.Schema | None, wanted: RowIds
 ) -> Written:
-    """One file, in the job's store, per piece that has rows. `pieces` holds those pieces, if any are carried."""
+    """One file in the job's store per piece that has rows. `pieces` is those, if columns are carried."""
     starts = layout.starts
     spans = [span for span in layout.blocks_by_piece() if span]
     blocks = [
@@ -211,7 +211,7 @@ def _labels_writer(file: Any, schema: pa.Schema, carried: pa.Schema | None) -> p
 
 
 def clusters_table(census: Arrays, distinctness: Array, shown: pa.Table) -> pa.Table:
-    """A row per cluster. Its exemplars are structs of "row" and the carried columns, the most typical first."""
+    """A row per cluster. Its exemplars are structs of "row" and the carried columns, best first."""
     present = census["exemplars"] >= 0
     places = np.searchsorted(np.unique(census["exemplars"][present]), census["exemplars"][present])
     offsets = as_arrow(starts_of(present.sum(axis=1)).astype(np.int32))

@@ -88,7 +88,7 @@ def _fitted_rows(model: Model) -> FittedRows:
         }
         for number in range(points.n_shards)
     ]
-    share = 1.0 if is_exact(points.engine, int(points.rows.sizes().max())) else BORDER_SHARE
+    share = 1.0 if is_exact(points.engine, points.n_nodes) else BORDER_SHARE
     return FittedRows(points.partition, shards, model.census["reach"], share)
 
 

@@ -198,7 +198,7 @@ def _settle(received: Received, copies: int, engine: str | None, seed: int) -> d
 
 def _arrange(columns: Arrays, members: Arrays, engine: str, seed: int) -> dict[str, Any]:
     """Keep the nodes in their index's order: near nodes are then near in memory, for every later stage."""
-    order, index = build_index(columns["coordinates"], engine, seed)
+    order, index = build_index(columns["coordinates"], engine, seed, columns["rows"])
     places = np.empty(len(order), np.int32)
     places[order] = np.arange(len(order), dtype=np.int32)
     arranged = {name: np.take(array, order, axis=0) for name, array in columns.items()}
