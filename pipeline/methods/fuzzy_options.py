@@ -1,13 +1,47 @@
 """The options of fuzzy c-means and AMMF-DSD."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from peakscale.pipeline.options import Options, clusters_option
+from peakscale.algorithms.errors import InputError
+from peakscale.pipeline.options import Options, clusters_option, option
+
+MAX_FUZZINESS = 20  # Memberships are all but equal long before this, and their powers would vanish.
+
+
+def fuzziness_option(default: float | None, help: str) -> Any:
+    return option(default, float, help, above=1, most=MAX_FUZZINESS)
+
+
+def iterations_option() -> Any:
+    return option(300, int, "The most iterations.", least=1)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class FcmOptions(Options):
+class FcmLoopOptions(Options):
+    """What every method that ends in fuzzy c-means takes."""
+
+    m: float | None = fuzziness_option(
+        None, "Fuzziness. By default the largest value, up to the usual 2, that keeps the centres apart."
+    )
+    max_iter: int = iterations_option()
+    tol: float = option(
+        1e-3, float, "Stop when no centre moves by more than this share of the clusters' radius.", least=0
+    )
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class FcmOptions(FcmLoopOptions):
     n_clusters: int | None = clusters_option()
+    init: Any = option(None, object, "The centres to start from, in the input's units.")  # noqa: RUF009
+
+    def refuse_conflicts(self) -> None:
+        if self.init is None:
+            return
+        if not isinstance(self.init, list | tuple) or not self.init:
+            raise InputError(f"init must be an array with a row for each centre, not {self.init!r}.")
+        if self.n_clusters not in (None, len(self.init)):
+            raise InputError(f"init has {len(self.init)} centres, but n_clusters is {self.n_clusters}.")
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
