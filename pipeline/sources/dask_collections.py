@@ -96,23 +96,33 @@ def like_input(
     index and divisions, or with `width` a DataFrame whose columns are `name_0`, `name_1` and so on.
     """
     from dask import delayed
+    from dask.base import tokenize
+    from dask.highlevelgraph import HighLevelGraph
 
+    # The graphs are built here because `da.concatenate` drops empty chunks, and `.values` fails on
+    # a Series made by `dd.from_delayed`.
     tail = () if width is None else (width,)
-    if is_instance(data, "dask.array", "Array"):
+    is_array = is_instance(data, "dask.array", "Array")
+    if not is_array:
+        chunks = [
+            delayed(_indexed, pure=True)(*pair, name) for pair in zip(chunks, _partitions(data), strict=True)
+        ]
+    layer = f"{name}-{tokenize([chunk.key for chunk in chunks])}"
+    columns = (0,) * len(tail) if is_array else ()
+    keys: dict[Any, Any] = {(layer, index, *columns): chunk.key for index, chunk in enumerate(chunks)}
+    graph = HighLevelGraph.from_collections(layer, keys, dependencies=chunks)
+    empty = np.empty((0, *tail), dtype)
+    if is_array:
         import dask.array as da
 
-        blocks = [
-            da.from_delayed(chunk, (size, *tail), dtype) for chunk, size in zip(chunks, sizes, strict=True)
-        ]
-        return da.concatenate(blocks)
+        return da.Array(graph, layer, (tuple(map(int, sizes)), *zip(tail)), meta=empty)
 
     import dask.dataframe as dd
 
-    parts = [
-        delayed(_indexed, pure=True)(*pair, name) for pair in zip(chunks, _partitions(data), strict=True)
-    ]
-    meta = _indexed(np.empty((0, *tail), dtype), data._meta, name)
-    return dd.from_delayed(parts, meta, data.divisions if data.known_divisions else None, verify_meta=False)
+    from peakscale.pipeline.sources.dask_alignment import aligned_with
+
+    result = dd.from_graph(graph, _indexed(empty, data._meta, name), data.divisions, list(keys), name)
+    return result if data.known_divisions else aligned_with(data, result)
 
 
 def _indexed(values: Array, partition: Any, name: str) -> Any:

@@ -5,12 +5,9 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,22 +16,12 @@ import pyarrow.csv
 
 from peakscale.algorithms.errors import InputError
 from peakscale.pipeline.sources.arrow import HEAD_ROWS, to_numbers
-from peakscale.pipeline.sources.numerals import decimal_mark, parse_numbers, read_number
+from peakscale.pipeline.sources.header import LONGEST_ROW, SAVE_AS_UTF8, open_text, read_header, split_lines
+from peakscale.pipeline.sources.numerals import decimal_mark, parse_numbers
 from peakscale.pipeline.sources.partitions import PLAIN_INTEGER
 from peakscale.pipeline.sources.storage import InputFile
 
-_CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
-_DELIMITERS = "\t;,|"
-_BLOCK_BYTES = 1 << 22  # Also the longest row.
-_HEAD_BYTES = 1 << 20
-_SAVE_AS_UTF8 = 'Save it as "CSV UTF-8".'
-_TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|average|mean):?\s*", re.IGNORECASE)
-
-
-@contextmanager
-def _open(file: InputFile) -> Iterator[pa.NativeFile]:
-    with file.open() as stream:
-        yield pa.input_stream(stream, compression=_CODECS.get(file.location.lower().rpartition(".")[2]))
+_TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum):?\s*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -75,7 +62,7 @@ class TextTable:
             raw = enumerate(cells.to_pylist())
             row = next(i for i, cell in raw if cell and cell.decode(errors="ignore").encode() != cell)
             raise InputError(
-                f'{self.locate(start + row)}: "{name}" is not UTF-8 text. {_SAVE_AS_UTF8}'
+                f'{self.locate(start + row)}: "{name}" is not UTF-8 text. {SAVE_AS_UTF8}'
             ) from None
         if self.decimal is None:
             return texts
@@ -103,46 +90,52 @@ class TextTable:
 
     def _blocks(self) -> Iterator[pa.RecordBatch]:
         keys = [str(position) for position in range(len(self.names))]
-        with _open(self.file) as stream:
+        read = pyarrow.csv.ReadOptions(
+            use_threads=False, block_size=LONGEST_ROW, skip_rows=self.header_lines, column_names=keys
+        )
+        parse = pyarrow.csv.ParseOptions(
+            delimiter=self.delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=len(keys) > 1,
+            invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
+        )
+        convert = pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(keys, pa.binary()), null_values=[""], strings_can_be_null=True
+        )
+        has_line_breaks = False
+        with open_text(self.file) as stream:
             try:
-                yield from pyarrow.csv.open_csv(
-                    stream,
-                    pyarrow.csv.ReadOptions(
-                        use_threads=False,
-                        block_size=_BLOCK_BYTES,
-                        skip_rows=self.header_lines,
-                        column_names=keys,
-                    ),
-                    pyarrow.csv.ParseOptions(
-                        delimiter=self.delimiter, newlines_in_values=True, ignore_empty_lines=len(keys) > 1
-                    ),
-                    pyarrow.csv.ConvertOptions(
-                        column_types=dict.fromkeys(keys, pa.binary()),
-                        null_values=[""],
-                        strings_can_be_null=True,
-                    ),
-                )
+                for block in pyarrow.csv.open_csv(stream, read, parse, convert):
+                    has_line_breaks = has_line_breaks or any(map(_has_line_break, block.columns))
+                    yield block
             except pa.ArrowInvalid:
-                self._refuse_uneven_rows()
+                self._check_structure()
                 raise
+        if has_line_breaks:  # pyarrow lets a stray quote swallow the rows after it.
+            self._check_structure()
 
-    def _records(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row with its line number, which pyarrow does not tell. Slow: for messages only."""
-        with _open(self.file) as stream:
+    def _records(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+        """Each row with its line number, which pyarrow does not tell. Slow, so kept for doubtful files."""
+        with open_text(self.file) as stream:
             lines = io.TextIOWrapper(stream, "utf-8-sig", errors="replace", newline="")
-            reader = csv.reader(islice(lines, self.header_lines, None), delimiter=self.delimiter)
+            reader = split_lines(islice(lines, self.header_lines, None), self.delimiter, strict)
             line = self.header_lines + 1
-            for cells in reader:
-                if cells or len(self.names) == 1:
-                    yield line, cells or [""]
-                line = self.header_lines + reader.line_num + 1
+            try:
+                for cells in reader:
+                    if len(cells) > 1 or "".join(cells).strip() or len(self.names) == 1:
+                        yield line, cells or [""]
+                    line = self.header_lines + reader.line_num + 1
+            except csv.Error as error:
+                raise InputError(
+                    f"{self.file.name}, line {line}: a quote is not closed properly ({error}). Fix the line."
+                ) from None
 
-    def _refuse_uneven_rows(self) -> None:
-        for line, cells in self._records():
+    def _check_structure(self) -> None:
+        for line, cells in self._records(strict=True):
             if len(cells) != len(self.names):
                 raise InputError(
-                    f"{self.file.name}, line {line}: found {len(cells)} cells where the header has "
-                    f"{len(self.names)}, in {self.delimiter.join(cells)!r:.80}. Fix or delete the line."
+                    f"{self.file.name}, line {line}: the header has {len(self.names)} cells but this has "
+                    f"{len(cells)}: {self.delimiter.join(cells)!r:.80}. Fix or delete the line."
                 ) from None
 
     def locate(self, offset: int) -> str:
@@ -150,61 +143,18 @@ class TextTable:
         return f"{self.file.name}, row {offset} (line {line})"
 
 
-def read_header(file: InputFile) -> TextTable | None:
-    """Find the delimiter and the header. None if the file has no rows."""
-    with _open(file) as stream:
-        head = stream.read(_HEAD_BYTES)
-    text = head.decode("utf-8-sig", errors="replace")
-    if "\0" in text:
-        raise InputError(f"{file.name} is not UTF-8 text; it may be UTF-16 or a workbook. {_SAVE_AS_UTF8}")
-    lines = io.StringIO(text, newline="").readlines()
-    lines = lines[:-1] if len(head) == _HEAD_BYTES and len(lines) > 2 else lines
-    splits = {delimiter: _split(lines[:200], delimiter) for delimiter in _DELIMITERS}
-    delimiter = max(splits, key=lambda candidate: _regularity(splits[candidate]))
-    if not _regularity(splits[delimiter]):
-        delimiter = ","
-    rows = splits[delimiter]
-    width = _usual_width(rows)
-    # A title above the table fills the first cell of its row at most.
-    while len(rows) > 1 and width > 1 and not any(cell.strip() for cell in rows[0][1][1:]):
-        rows = rows[1:]
-    if len(rows) < 2:
-        return None
-    line, header = rows[0]
-    names = tuple(name.strip() for name in header)
-    if any("\ufffd" in name for name in names):
-        raise InputError(f"{file.name}, line {line}: the header is not UTF-8 text. {_SAVE_AS_UTF8}")
-    named = [name for name in names if name]
-    counts_up = named == [str(i) for i in range(len(named))]  # As pandas names the columns of an array.
-    if not counts_up and all(read_number(name) is not None for name in named):
-        raise InputError(f"{file.name}, line {line} holds numbers, not column names. Add a header above it.")
-    return TextTable(file, delimiter, line, names)
+def _has_line_break(cells: pa.Array) -> bool:
+    text = np.frombuffer(cells.buffers()[2] or b"", np.uint8)
+    return bool((text == ord("\n")).any() or (text == ord("\r")).any())
 
 
-def _split(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
-    """The rows that hold anything, each with the line on which it ends."""
-    reader = csv.reader(lines, delimiter=delimiter)
-    rows = []
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                rows.append((reader.line_num, cells))
-    except csv.Error:  # A cell beyond this module's size limit: the rows so far will do.
-        rows.append((reader.line_num, rows[-1][1] if rows else []))
-    return rows
+def open_table(file: InputFile) -> TextTable | None:
+    """None if the file has no rows."""
+    header = read_header(file)
+    return header and TextTable(file, *header)
 
 
-def _usual_width(rows: list[tuple[int, list[str]]]) -> int:
-    return Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0] if rows else 0
-
-
-def _regularity(rows: list[tuple[int, list[str]]]) -> int:
-    """How many rows a delimiter cuts into the usual number of cells."""
-    width = _usual_width(rows)
-    return sum(len(cells) == width for _, cells in rows) if width > 1 else 0
-
-
-def integer_columns(tables: Sequence[Any], columns: Sequence[str]) -> set[str]:
+def integer_columns(tables: Sequence[TextTable], columns: Sequence[str]) -> set[str]:
     """The columns in which every cell is an int64 that prints back as it was written."""
     remaining = set(columns)
     for table in tables:

@@ -65,6 +65,13 @@ def _from_pandas(series: Any, name: str, where: str, first_row: int) -> pa.Array
     return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
 
 
+def _from_polars(frame: Any, where: str) -> pa.Table:
+    for name, dtype in frame.schema.items():
+        if "Int128" in str(dtype) or "Object" in str(dtype):
+            raise InputError(f'{where}: "{name}" holds {dtype}, which Arrow lacks. Cast it to a float type.')
+    return frame.to_arrow()
+
+
 def _cell(value: Any, where: str) -> float | list[float] | None:
     if is_missing(value) or (isinstance(value, float) and value != value):
         return None
@@ -92,7 +99,7 @@ def batches(
             table = pa.Table.from_arrays(arrays, list(columns))
         else:
             table = frame.slice(start, max_rows)
-            table = table if isinstance(table, pa.Table) else table.to_arrow()
+            table = table if isinstance(table, pa.Table) else _from_polars(table, where)
         for name, column in zip(columns, table.columns, strict=True):
             if column.null_count < len(column) and not (
                 arrow.is_number(column.type) or arrow.is_vector(column.type)

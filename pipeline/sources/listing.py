@@ -75,8 +75,8 @@ def list_files(inputs: Sequence[str], storage_options: Mapping[str, Any] | None)
 
 def refuse_output_inside(source: Source, output: str | os.PathLike[str]) -> None:
     """Refuse an output that a later run would read as input, or whose replacement would delete input."""
-    store, path = _connect(os.fspath(output), None) if not is_url(str(output)) else (None, str(output))
-    target = store.resolve(path) if store else without_credentials(path).rstrip("/")
+    store, path = _connect(os.fspath(output), None)
+    target = store.resolve(path)
     parts = target.rstrip("/").split("/")
     for root in source.roots:
         root_parts = root.rstrip("/").split("/")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -48,6 +49,8 @@ def open_data(data: Any, features: Sequence[str] | None = None, *, exact: bool =
             "Sparse input is not supported: dense data is required. Call .toarray(), "
             "or reduce a wide sparse matrix first, for example with TruncatedSVD."
         )
+    if isinstance(data, str | os.PathLike):
+        raise InputTypeError("The data is a path or text, not a table. To cluster files, use peakscale.fit.")
     if features is not None and not exact:
         raise InputError(f"Features were chosen by name, but a {type(data).__name__} has no named columns.")
 

@@ -16,6 +16,10 @@ _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)", r
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand or about one.
 
 
+def is_missing_cell(text: str | None) -> bool:
+    return text is None or text.strip().lower() in _MISSING
+
+
 def read_number(text: str, decimal: str = ".,") -> float | None:
     """The value of a cell, or None if it is not a plain number with one of these decimal marks."""
     text = text.strip().lower().replace("\N{MINUS SIGN}", "-")
@@ -30,14 +34,16 @@ def decimal_mark(head: pa.RecordBatch, delimiter: str, locate: Callable[[int], s
     """Tell the decimal mark from the first number in which it cannot be a thousands separator."""
     doubtful = None
     for name, column in zip(head.schema.names, head.columns, strict=True):
-        for row, text in enumerate(column.to_pylist()):
+        texts = column.to_pylist()
+        # A point may group thousands where semicolons separate cells, or where 987 stands beside 1.234.
+        may_group = delimiter == ";" or (delimiter != "," and any(text and text.isdigit() for text in texts))
+        for row, text in enumerate(texts):
             mark = text and re.search("[.,]", text)
             if not mark or read_number(text) is None:
                 continue
             if not _GROUPED.fullmatch(text.strip()):
                 return str(mark.group())
-            # Spreadsheets separate by semicolons just where a point groups thousands.
-            if doubtful is None and (mark.group() == "," or delimiter == ";"):
+            if doubtful is None and (mark.group() == "," or may_group):
                 doubtful = row, name, text
     if doubtful:
         row, name, text = doubtful
@@ -69,9 +75,11 @@ def _parse_each(texts: pa.Array, decimal: str, locate: Callable[[int], str]) -> 
     values = []
     for row, text in enumerate(texts.to_pylist()):
         value = read_number(text or "", decimal)
-        if value is None and (text or "").strip().lower() not in _MISSING:
+        if value is None and not is_missing_cell(text):
             advice = "Fix the cell, or leave the column out of the features."
-            if re.search(r"\d", text):
+            if text.lstrip().startswith("["):
+                advice = "A CSV cell cannot hold a vector: save the table as Parquet."
+            elif re.search(r"\d", text) and not text.startswith("#"):
                 mark = "comma" if decimal == "," else "point"
                 advice = f"Save numbers plain: a decimal {mark}, no units and no thousands separators."
             raise InputError(f"{locate(row)} holds text ({text!r:.60}), not a number. {advice}")

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,6 +15,21 @@ from peakscale.pipeline.sources.storage import InputFile, LocalDisk
 
 _ADVICE = "If it is truncated or damaged, write or copy it again."
 _LOCAL_BUFFER, _REMOTE_BUFFER, _ALL_BUFFERS = 1 << 18, 1 << 23, 1 << 26
+
+
+def _reader(stream: Any, buffer_size: int) -> pq.ParquetFile:
+    footer = pq.read_metadata(stream)
+    # Spark's INT96 timestamps are microseconds. Read as nanoseconds, 9999-12-31 would wrap around.
+    is_spark = any(key.startswith(b"org.apache.spark") for key in footer.metadata or ())
+    return pq.ParquetFile(
+        stream,
+        metadata=footer,
+        # Without a buffer size, or with pre_buffer, pyarrow loads whole column chunks.
+        buffer_size=buffer_size,
+        pre_buffer=False,
+        coerce_int96_timestamp_unit="us" if is_spark else "ns",
+        page_checksum_verification=True,
+    )
 
 
 @dataclass(frozen=True)
@@ -26,13 +42,10 @@ class RowGroups:
     n_rows: int
 
     def batches(self, columns: Sequence[str], max_rows: int) -> Iterator[pa.RecordBatch]:
-        # Without a buffer size, or with pre_buffer, pyarrow loads whole column chunks.
         buffer = _LOCAL_BUFFER if isinstance(self.file.store, LocalDisk) else _REMOTE_BUFFER
         buffer = min(buffer, _ALL_BUFFERS // max(len(columns), 1))
         with self.file.open(_ADVICE) as stream:
-            reader = pq.ParquetFile(
-                stream, buffer_size=buffer, pre_buffer=False, page_checksum_verification=True
-            )
+            reader = _reader(stream, buffer)
             n_read = 0
             # One group at a time: a batch of nested dictionaries cannot span two.
             for group in self.groups:
@@ -67,7 +80,7 @@ def read_footers(files: Sequence[InputFile]) -> list[ParquetTable]:
 
     def read(file: InputFile) -> ParquetTable:
         with file.open(_ADVICE) as stream:
-            reader = pq.ParquetFile(stream)
+            reader = _reader(stream, 0)
             schema, footer = reader.schema_arrow, reader.metadata
             group_rows = tuple(footer.row_group(i).num_rows for i in range(footer.num_row_groups))
             return ParquetTable(file, schemas.setdefault(schema.serialize().to_pybytes(), schema), group_rows)

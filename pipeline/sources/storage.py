@@ -14,7 +14,8 @@ import pyarrow as pa
 
 from peakscale.algorithms.errors import InputError, PeakscaleError
 
-_USER_INFO = re.compile(r"(?<=://)[^\s]*@(?=[^/@\s]*(?:/|$))")
+# A secret key may hold slashes, and a path may hold "@": a colon with no port after it tells them apart.
+_USER_INFO = re.compile(r"(?<=://)([^/]*|[^/:]*:(?!:|\d+/)[^@]*)@")
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "updated", "created")
 
 

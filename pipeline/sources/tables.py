@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -49,8 +50,11 @@ class TablePiece:
     layout: Layout
     carried_columns: tuple[str, ...]
     carried_schema: pa.Schema | None
+    converts_carried: bool
 
     def features(self, max_rows: int) -> Iterator[Floats]:
+        if self.converts_carried:  # A conversion can fail, and should do so before the heavy work.
+            deque(self.carried(max_rows), maxlen=0)
         batches = (
             batch for span in self.feature_spans for batch in span.batches(self.layout.columns, max_rows)
         )
@@ -94,7 +98,7 @@ def common_type(name: str, types: dict[pa.DataType, str]) -> pa.DataType:
     plain = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds]
     if all(map(is_text, plain)):
         return pa.large_string()
-    # pandas turns integers into floats in just those files where some are null.
+    # Arrow would settle for a float too narrow for the integers.
     if any(map(pa.types.is_integer, plain)):
         plain = [pa.float64() if pa.types.is_floating(kind) else kind for kind in plain]
     try:

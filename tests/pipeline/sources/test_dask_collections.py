@@ -1,0 +1,127 @@
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from peakscale.algorithms.errors import InputError
+from peakscale.pipeline.sources.memory import like_input, open_data
+
+X = np.random.default_rng(0).normal(size=(12, 4))
+FRAME = pd.DataFrame(X, index=pd.Index(np.arange(12) * 10, name="key"), columns=list("abcd"))
+
+
+def echo(data, source, width=None):
+    """Send each row's first feature, or first `width`, through the pieces and back."""
+
+    def first(piece):
+        matrix = np.concatenate([np.empty((0, source.n_features)), *piece.features(5)])
+        return matrix[:, 0] if width is None else matrix[:, :width]
+
+    chunks = [dask.delayed(first)(piece) for piece in source.pieces]
+    sizes = dask.compute(*(dask.delayed(len)(chunk) for chunk in chunks))
+    return like_input(data, chunks, sizes, np.float64, "first", width)
+
+
+def chunkings(length):
+    return st.lists(st.integers(0, length), max_size=4).map(
+        lambda cuts: tuple(np.diff([0, *sorted(cuts), length]).tolist())
+    )
+
+
+@given(chunkings(12), chunkings(4))
+def test_any_chunking_of_an_array_comes_back_aligned(rows, row_chunks, column_chunks):
+    data = da.from_array(X, (row_chunks, column_chunks))
+    source = open_data(data)
+    assert_array_equal(rows(source), X)
+    result = echo(data, source, 2)
+    assert result.chunks == (row_chunks, (2,))
+    assert_array_equal(result.compute(), X[:, :2])
+
+
+def test_an_array_of_unknown_length(rows):
+    data = da.from_array(X, (3, 2))
+    data = data[data[:, 0] > 0]
+    source = open_data(data)
+    assert source.n_rows is None
+    assert_array_equal(echo(data, source).compute(), X[X[:, 0] > 0, 0])
+
+
+def test_a_frame_with_empty_partitions_keeps_its_index_and_divisions():
+    data = dd.from_pandas(FRAME, 4)
+    data = data[data.index.to_series() > 50]
+    source = open_data(data, ["b", "a"])
+    result = echo(data, source)
+    assert result.divisions == data.divisions
+    pd.testing.assert_series_equal(result.compute(), FRAME.b[6:].rename("first"))
+    assert data.assign(first=result).compute()["first"].tolist() == X[6:, 1].tolist()
+    assert list(echo(data, source, 2).compute().columns) == ["first_0", "first_1"]
+
+
+@pytest.mark.parametrize("filesystem", ["fsspec", "arrow"])
+def test_a_result_pairs_with_the_rows_of_a_frame_without_divisions(tmp_path, filesystem):
+    dd.from_pandas(FRAME, 6).to_parquet(tmp_path, write_index=False)
+    whole = dd.read_parquet(str(tmp_path), filesystem=filesystem)
+    data = whole[["a"]]
+    result = echo(data, open_data(data))
+    assert result.npartitions == data.npartitions == 6
+    assert_array_equal(result.compute(), X[:, 0])
+    assert_array_equal(result.values.compute(), X[:, 0])
+    assert_array_equal(result.partitions[2].compute(), X[4:6, 0])
+
+    # The index repeats in every partition, so pairing rows by index would mix them up.
+    joined = whole.assign(first=result)
+    assert_array_equal(joined["first"].compute(), X[:, 0])
+    for part in (
+        joined,
+        joined[["a", "first"]],
+        joined[joined.b > 0],
+        joined.partitions[3:],
+        joined.repartition(npartitions=2),
+    ):
+        found = part.compute()
+        assert_array_equal(found["first"], found["a"])
+    assert_array_equal(joined.tail(1)["first"], X[-1:, 0])
+    assert_array_equal(whole[result > 0].a.compute(), X[X[:, 0] > 0, 0])
+
+
+def test_vector_columns_stay_on_the_workers():
+    with dask.config.set({"dataframe.convert-string": False}):
+        data = dd.from_pandas(FRAME.assign(v=list(X)), 4)
+    data = data[data.index.to_series() > 30].clear_divisions()
+    with Client(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
+        for collection, features in (data, ["v"]), (data.v, None):
+            assert_array_equal(echo(collection, open_data(collection, features), 4).compute(), X[4:])
+
+
+def test_opening_numbers_computes_nothing():
+    def never(*arguments, **options):
+        raise AssertionError("computed")
+
+    collections = da.from_array(X, 3), dd.from_pandas(FRAME, 4)
+    with dask.config.set(scheduler=never):
+        assert [len(open_data(data).pieces) for data in collections] == [4, 4]
+
+
+def test_faults_name_the_partition(faults):
+    data = dd.from_pandas(FRAME.mask(X[7, 2] == FRAME), 2)
+    assert faults(open_data(data)) == ['partition 1 of the data, row 1: "c" is NaN']
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (dd.from_pandas(pd.DataFrame({"v": list(X)}), 2), "convert-string"),
+        (dd.from_pandas(FRAME, 2).a, "Reshape your data"),
+        (da.ones(5), "Reshape your data"),
+        (da.ones((0, 2)), "no rows"),
+    ],
+)
+def test_collections_that_are_no_table_of_numbers_are_refused(data, message):
+    with pytest.raises(InputError, match=message):
+        open_data(data)
