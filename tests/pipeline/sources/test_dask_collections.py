@@ -67,16 +67,17 @@ def test_a_frame_with_empty_partitions_keeps_its_index_and_divisions():
 def test_a_result_pairs_with_the_rows_of_a_frame_without_divisions(tmp_path, filesystem):
     dd.from_pandas(FRAME, 6).to_parquet(tmp_path, write_index=False)
     whole = dd.read_parquet(str(tmp_path), filesystem=filesystem)
+    first = whole.compute().a.to_numpy()  # The readers differ in the order of the files.
     data = whole[["a"]]
     result = echo(data, open_data(data))
     assert result.npartitions == data.npartitions == 6
-    assert_array_equal(result.compute(), X[:, 0])
-    assert_array_equal(result.values.compute(), X[:, 0])
-    assert_array_equal(result.partitions[2].compute(), X[4:6, 0])
+    assert_array_equal(result.compute(), first)
+    assert_array_equal(result.values.compute(), first)
+    assert_array_equal(result.partitions[2].compute(), first[4:6])
 
     # The index repeats in every partition, so pairing rows by index would mix them up.
     joined = whole.assign(first=result)
-    assert_array_equal(joined["first"].compute(), X[:, 0])
+    assert_array_equal(joined["first"].compute(), first)
     for part in (
         joined,
         joined[["a", "first"]],
@@ -86,8 +87,8 @@ def test_a_result_pairs_with_the_rows_of_a_frame_without_divisions(tmp_path, fil
     ):
         found = part.compute()
         assert_array_equal(found["first"], found["a"])
-    assert_array_equal(joined.tail(1)["first"], X[-1:, 0])
-    assert_array_equal(whole[result > 0].a.compute(), X[X[:, 0] > 0, 0])
+    assert_array_equal(joined.tail(1)["first"], first[-1:])
+    assert_array_equal(whole[result > 0].a.compute(), first[first > 0])
 
 
 def test_vector_columns_stay_on_the_workers():
