@@ -23,7 +23,7 @@ from peakscale.pipeline.methods import method_named
 from peakscale.pipeline.model import Model, fit_model, refuse_count
 from peakscale.pipeline.options import Settings
 from peakscale.pipeline.overview import overview
-from peakscale.pipeline.plan import fit_resources, plan_job
+from peakscale.pipeline.plan import Plan, fit_resources, joins_cluster, plan_job, refuse_memory
 from peakscale.pipeline.predict import predict_rows
 from peakscale.pipeline.progress import Progress, has_screen, log
 from peakscale.pipeline.rundir import Draft, claim
@@ -169,7 +169,7 @@ def write_model(job: Job, model: Model, carried: Carried) -> Result:
         )
 
 
-def run_job(to: Destination, identity: Any, work: Callable[[Job], Result], plan: Any = None) -> None:
+def run_job(to: Destination, identity: Any, work: Callable[[Job], Result], plan: Plan | None = None) -> None:
     """`identity` holds all that the result depends on: work is reused only if it is the same."""
     started = time.monotonic()
     resources = fit_resources(plan, to.resources, to.root) if plan else to.resources
@@ -179,6 +179,8 @@ def run_job(to: Destination, identity: Any, work: Callable[[Job], Result], plan:
         serial_blas(),
     ):
         executor.check_access(draft.work)
+        if plan and joins_cluster(resources):
+            refuse_memory(plan, *executor.capacity())
         while True:
             progress = Progress(has_screen() if to.progress is None else to.progress)
             try:

@@ -22,6 +22,9 @@ class Executor(Protocol):
     def check_access(self, store: Store) -> None:
         """Refuse a store that the tasks cannot see."""
 
+    def capacity(self) -> tuple[int, int | None]:
+        """The threads and the memory limit of the worker with the least memory per thread."""
+
 
 def is_dask(value: Any) -> bool:
     return "dask" in sys.modules and sys.modules["dask"].is_dask_collection(value)
@@ -67,6 +70,9 @@ class ThreadExecutor:
 
     def check_access(self, store: Store) -> None:
         """Threads see what their process sees."""
+
+    def capacity(self) -> tuple[int, int | None]:
+        return self.threads, None
 
     def run(self, tasks: list[Task]) -> Iterator[tuple[int, Receipt]]:
         if is_dask(tasks[0].arguments[0]):

@@ -1,0 +1,55 @@
+"""Seconds for every method through every interface, warm, with no count given.
+
+uv run python benchmarks/breadth.py [ROWSxFEATURES ...] [METHOD ...]
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import dask.array as da
+from distributed import Client
+from generate import generate, write_parquet
+from latency import SEED, best_of, shell
+from sklearn.metrics import adjusted_rand_score
+
+import peakscale
+from peakscale.pipeline.methods import METHODS
+
+SHAPES = ["1000x2", "1000x128", "1000000x2", "1000000x128"]
+
+
+def time_method(name: str, points, truth, folder: Path, client: Client) -> list[str]:
+    estimator = getattr(peakscale, METHODS[name].estimator)
+    warm = points[:14_000]
+    estimator().fit(warm)
+    model = estimator()
+    in_memory = best_of(1, lambda: model.fit(points))
+    fit = ("-m", "peakscale", "fit", folder / "input", "--features", "x*", "--method", name)
+    cli = best_of(1, shell(*fit, "-o", folder / name))
+    with client.as_current():
+        estimator().fit(da.from_array(warm, (7000, -1)))
+        lazy = da.from_array(points, (100_000, -1), name=False)
+        on_dask = best_of(1, lambda: client.compute(estimator().fit_predict(lazy), sync=True))
+    quality = [str(model.n_clusters_), f"{adjusted_rand_score(truth, model.labels_):.2f}"]
+    return [f"{seconds:.3g}" for seconds in (in_memory, cli, on_dask)] + quality
+
+
+def main() -> None:
+    shapes = [word for word in sys.argv[1:] if word not in METHODS] or SHAPES
+    methods = [word for word in sys.argv[1:] if word in METHODS] or list(METHODS)
+    print("| Data | Method | NumPy | CLI | Dask | Clusters | ARI |\n|---|---|---|---|---|---|---|")
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with Client(threads_per_worker=1, set_as_default=False, **loopback) as client:
+        for shape in shapes:
+            size = list(map(int, shape.split("x")))
+            with tempfile.TemporaryDirectory() as scratch:
+                write_parquet(Path(scratch) / "input", *size, seed=SEED)
+                points, truth = generate(*size, seed=SEED)
+                for name in methods:
+                    cells = time_method(name, points, truth, Path(scratch), client)
+                    print("|", " | ".join([shape, name, *cells]), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
