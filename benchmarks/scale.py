@@ -96,7 +96,7 @@ def main() -> None:
         raise SystemExit(__doc__)
     folder, options = Path(words[0]), words[split + 1 :] or ["--workers", "2", "--memory-limit", "1.5GB"]
     print(
-        "| Data | Seconds | Client GB | Worker GB (planned) | Disk GB (planned) | Clusters | ARI | Tasks | Stages |"
+        "| Data | Seconds | Client GB | Worker GB (plan) | Disk GB (plan) | Clusters | ARI | Tasks | Stages |"
     )
     for case in words[1:split]:
         given = [str(make_input(folder, case)), "--features", "x*", *options]

@@ -128,7 +128,7 @@ def refuse_disk(plan: Plan, output: Store) -> None:
 
 
 def fit_resources(plan: Plan, resources: Resources, output: Store) -> Resources:
-    """Refuse a plan that this machine cannot hold, or else settle its threads. A cluster is asked later."""
+    """Refuse a plan that this machine cannot hold, or settle its threads. A cluster is asked later."""
     refuse_disk(plan, output)
     small = max(plan.block_bytes, plan.shard_bytes) < SMALL_TASK_BYTES and not resources.memory_limit
     if small or joins_cluster(resources):
