@@ -7,8 +7,12 @@ import json
 import logging
 import os
 import signal
+import socket
 import sys
+import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -21,6 +25,9 @@ from peakscale.pipeline.methods import METHODS
 from peakscale.pipeline.options import Settings, flag_of
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+STOPPED = "Stopped. Run the same command to resume."
+STOP_SECONDS = 2  # For an orderly stop. Any other loses no more than the tasks that were running.
 
 
 def _together(*decorators: Decorator) -> Decorator:
@@ -181,9 +188,27 @@ def _stop(number: int, frame: Any) -> None:
     raise SystemExit(128 + number)
 
 
+def _stop_on_signals() -> None:
+    """Python runs a handler only between two calls, and one call of a kernel can take minutes."""
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    signal.set_wakeup_fd(writer.detach())
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+
+    def insist() -> None:
+        while (number := reader.recv(1)[0]) not in (signal.SIGINT, signal.SIGTERM):
+            pass
+        time.sleep(STOP_SECONDS)
+        _fail(STOPPED, 128 + number)
+
+    threading.Thread(target=insist, daemon=True).start()
+
+
 def _fail(message: str, status: int) -> None:
-    click.echo(message, err=True)
-    sys.stdout.flush()
+    with suppress(OSError):  # The log may be on the disk that is full.
+        click.echo(message, err=True)
+        sys.stdout.flush()
     os._exit(status)  # A kernel that is still running on a thread cannot be interrupted.
 
 
@@ -191,8 +216,7 @@ def main() -> None:
     log = logging.getLogger("peakscale")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _stop)
+    _stop_on_signals()
     try:
         commands()
     except (PeakscaleError, OSError) as error:
@@ -203,5 +227,5 @@ def main() -> None:
         )
     except SystemExit as stop:
         if isinstance(stop.code, int) and stop.code > 128:
-            _fail("Stopped. Run the same command to resume.", stop.code)
+            _fail(STOPPED, stop.code)
         raise

@@ -13,10 +13,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from peakscale import __version__
-from peakscale.algorithms.errors import DamagedStateError, InputError
+from peakscale.algorithms.errors import InputError
+from peakscale.pipeline.build import BUILD
 from peakscale.pipeline.cluster import Resources, open_executor
 from peakscale.pipeline.dataset import LABEL_COLUMNS
 from peakscale.pipeline.executor import serial_blas
+from peakscale.pipeline.filesystems import NO_ROOM, disk_full
 from peakscale.pipeline.job import Job, digest
 from peakscale.pipeline.labels import Written, clusters_table, write_labels
 from peakscale.pipeline.methods import method_named
@@ -35,6 +37,7 @@ from peakscale.pipeline.sources.source import Source
 from peakscale.pipeline.state import save_model
 from peakscale.pipeline.store import Store
 from peakscale.pipeline.summary import describe_model
+from peakscale.pipeline.verify import verify_saved
 from peakscale.report import render_report
 
 Path = str | os.PathLike[str]
@@ -173,33 +176,35 @@ def run_job(to: Destination, identity: Any, work: Callable[[Job], Result], plan:
     """`identity` holds all that the result depends on: work is reused only if it is the same."""
     started = time.monotonic()
     resources = fit_resources(plan, to.resources, to.root) if plan else to.resources
-    with (
-        claim(to.root, digest((__version__, identity)), to.overwrite) as draft,
-        open_executor(resources) as executor,
-        serial_blas(),
-    ):
-        executor.check_access(draft.work)
-        if plan and joins_cluster(resources):
-            refuse_memory(plan, *executor.capacity())
-        while True:
-            progress = Progress(has_screen() if to.progress is None else to.progress)
-            try:
-                result = work(Job(executor, draft.work, progress))
-                return _publish(draft, result, progress, started)
-            except DamagedStateError as error:
-                resumed = draft.resumed
-                draft.start_over()
-                if not resumed:
-                    raise
-                log.warning("Starting again, because %s", error)
+    try:
+        with claim(to.root, digest((__version__, BUILD, identity)), to.overwrite) as draft:
+            if draft.published:
+                log.info("The job had finished its work. Its result is now in place.")
+                return
+            with open_executor(resources) as executor, serial_blas():
+                if plan and joins_cluster(resources):
+                    refuse_memory(plan, *executor.capacity())
+                while not draft.published:
+                    progress = Progress(has_screen() if to.progress is None else to.progress)
+                    executor.check_access(draft.work)
+                    with draft.rebuilding():
+                        job = Job(executor, draft.work, progress)
+                        _publish(draft, job, work(job), started)
+    except OSError as error:
+        if error.errno in NO_ROOM:
+            raise disk_full(to.root.url) from None
+        raise
 
 
-def _publish(draft: Draft, result: Result, progress: Progress, started: float) -> None:
+def _publish(draft: Draft, job: Job, result: Result, started: float) -> None:
+    progress = job.progress
     summary, model = {"peakscale_version": __version__, **result.summary}, result.model
     files: dict[str, bytes] = {}
     kept: set[str] = set()
     if model is not None:
         summary["model_checksum"], kept = save_model(model, draft.work)
+        if progress.reused_any:
+            verify_saved(job, model)
     summary["label_rows"] = result.labels.rows
     summary["tasks"], summary["reused_tasks"] = dict(progress.tasks), dict(progress.reused)
     summary["seconds"] = {stage: round(seconds, 3) for stage, seconds in progress.seconds.items()}

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-import time
-from collections import defaultdict
+import threading
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from peakscale.algorithms.errors import JobError
 from peakscale.pipeline.codec import from_json, to_json
 from peakscale.pipeline.store import Store, checksum
 from peakscale.pipeline.task import Receipt
@@ -25,31 +26,50 @@ class Checkpoints:
 
     def finished(self, step: str) -> dict[int, Receipt]:
         """What earlier attempts at the job finished of this step."""
-        files = (from_json(self._store, match[0], int(match["checksum"])) for match in self._earlier[step])
+        files = self._store.each(
+            lambda match: from_json(self._store, match[0], int(match["checksum"])), self._earlier[step]
+        )
         return {index: receipt for receipts in files for index, receipt in receipts}
 
     @contextmanager
     def recording(self, step: str) -> Iterator[Callable[[int, Receipt], None]]:
-        pending: list[tuple[int, Receipt]] = []
-        flushed_at = time.monotonic()
+        pending: deque[tuple[int, Receipt]] = deque()
+        ended = threading.Event()
+        failures: list[Exception] = []
 
         def flush() -> None:
-            nonlocal flushed_at
-            if pending:
-                content = to_json(pending)
+            if batch := [pending.popleft() for _ in range(len(pending))]:
+                content = to_json(batch)
                 self._store.write_bytes(f"{step}-receipts-{checksum(content)}.json", content)
-                pending.clear()
-            flushed_at = time.monotonic()
+
+        def flush_in_time() -> None:
+            # On a thread, since the next task may be hours from its end.
+            try:
+                while not ended.wait(FLUSH_SECONDS):
+                    flush()
+            except Exception as error:
+                failures.append(error)
 
         def record(index: int, receipt: Receipt) -> None:
+            if failures:
+                raise failures[0]
             pending.append((index, receipt))
-            if time.monotonic() - flushed_at > FLUSH_SECONDS:
-                flush()
+            if flusher.ident is None:
+                flusher.start()
 
+        def end() -> None:
+            ended.set()
+            if flusher.is_alive():
+                flusher.join()
+            if failures:
+                raise failures[0]
+            flush()
+
+        flusher = threading.Thread(target=flush_in_time, name="peakscale-receipts", daemon=True)
         try:
             yield record
         except BaseException:
-            with suppress(OSError):  # The first error is the one to report.
-                flush()
+            with suppress(OSError, JobError):  # The first error is the one to report.
+                end()
             raise
-        flush()
+        end()

@@ -2,15 +2,31 @@
 
 from __future__ import annotations
 
+import logging
+import os
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from peakscale.algorithms.errors import InputError
+from peakscale.algorithms.errors import InputError, JobError
 from peakscale.pipeline.executor import Executor, ThreadExecutor
 from peakscale.pipeline.options import Options, option
+
+# For a scheduler that we start, whatever the user has set for clusters of their own.
+SCHEDULER_CONFIG = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.scheduler.preload": [],
+    "distributed.scheduler.contact-address": None,
+    "distributed.scheduler.idle-timeout": None,
+    "distributed.scheduler.work-stealing-interval": "100ms",
+    "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.comm.require-encryption": False,
+}
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -22,6 +38,9 @@ class Resources(Options):
     memory_limit: str | None = option(None, str, "Memory per worker, such as 1.5GB.")
     scheduler: str | None = option(None, str, "Join the Dask scheduler at this address.")
     scheduler_file: str | None = option(None, str, "Join the Dask scheduler that this file describes.")
+    worker_wait: float | None = option(
+        None, float, "Seconds to wait while a cluster has no workers. Default: 300.", above=0
+    )
 
     def refuse_conflicts(self) -> None:
         if self.scheduler and self.scheduler_file:
@@ -37,12 +56,10 @@ class Resources(Options):
             return None
         from dask.utils import parse_bytes
 
-        try:
-            return parse_bytes(self.memory_limit)
-        except ValueError:
-            raise InputError(
-                f"--memory-limit must be a size such as 1.5GB, not {self.memory_limit!r}."
-            ) from None
+        with suppress(ValueError, OverflowError):
+            if (size := parse_bytes(self.memory_limit)) >= 1_000_000:
+                return size
+        raise InputError(f"--memory-limit must be a size such as 1.5GB, not {self.memory_limit!r}.")
 
 
 def current_client() -> Any:
@@ -56,40 +73,97 @@ def current_client() -> Any:
 
 @contextmanager
 def open_executor(resources: Resources) -> Iterator[Executor]:
-    if resources.workers or resources.scheduler or resources.scheduler_file:
+    with ExitStack() as stack:
+        own = client = None
+        if resources.workers:
+            own, client = _start_cluster(resources, resources.workers, stack)
+        elif resources.scheduler or resources.scheduler_file:
+            client = _join_cluster(resources, stack)
+        elif not (resources.threads or resources.memory_limit):
+            client = current_client()
+        if client is None:
+            yield ThreadExecutor(resources.threads)
+            return
         from peakscale.pipeline.dask_executor import DaskExecutor
 
-        with _connect(resources) as client:
-            yield DaskExecutor(client)
-    elif not (resources.threads or resources.memory_limit) and (client := current_client()):
-        from peakscale.pipeline.dask_executor import DaskExecutor
-
-        yield DaskExecutor(client)
-    else:
-        yield ThreadExecutor(resources.threads)
+        yield DaskExecutor(client, resources.worker_wait, own)
 
 
-@contextmanager
-def _connect(resources: Resources) -> Iterator[Any]:
+def _start_cluster(resources: Resources, count: int, stack: ExitStack) -> tuple[Any, Any]:
+    import dask
     from dask.system import CPU_COUNT
-    from distributed import Client, LocalCluster
 
-    if not resources.workers:
-        with Client(
-            resources.scheduler, scheduler_file=resources.scheduler_file, set_as_default=False
-        ) as client:
-            yield client
-        return
-    with (
-        LocalCluster(
-            n_workers=resources.workers,
-            threads_per_worker=resources.threads or max(1, CPU_COUNT // resources.workers),
-            memory_limit=resources.memory_bytes() or "auto",
+    from peakscale.pipeline.local_workers import LocalWorkers
+
+    workers = LocalWorkers(count, resources.threads or max(1, CPU_COUNT // count))
+    stack.enter_context(workers)
+    from distributed import Client, LocalCluster, SchedulerPlugin
+    from distributed.system import MEMORY_LIMIT
+
+    class SendAtOnce(SchedulerPlugin):
+        """Dask holds messages back to batch them, which costs a job of many short steps dearly."""
+
+        def add_worker(self, scheduler: Any, worker: str) -> None:
+            scheduler.stream_comms[worker].interval = 0
+
+    _silence_dask(stack)
+    with dask.config.set({**SCHEDULER_CONFIG, "temporary-directory": workers.folder}):
+        cluster = LocalCluster(
+            n_workers=0,
             host="127.0.0.1",
+            protocol="tcp",
             dashboard_address="127.0.0.1:0",
-            worker_dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
+            silence_logs=False,
+            scheduler_kwargs={"dashboard": False, "plugins": [SendAtOnce()]},
+        )
+        stack.callback(_close, cluster)
+        cluster.loop.add_callback(cluster.scheduler.http_server.stop)
+        workers.join(cluster.scheduler_address, resources.memory_bytes() or MEMORY_LIMIT // count)
+        client = Client(cluster, set_as_default=False)
+    stack.callback(_close, client)
+    stack.callback(workers.stop)
+    client.scheduler_comm.interval = cluster.scheduler.client_comms[client.id].interval = 0
+    return workers, client
+
+
+def _join_cluster(resources: Resources, stack: ExitStack) -> Any:
+    import dask
+    from dask.utils import parse_timedelta
+    from distributed import Client
+
+    if resources.scheduler and "@" in resources.scheduler:
+        raise InputError(
+            "a scheduler's address holds no user or password. Dask takes TLS certificates instead."
+        )
+    _silence_dask(stack)
+    if path := resources.scheduler_file:
+        # Dask would wait for ever. A scheduler that starts beside the job needs only a moment.
+        deadline = time.monotonic() + parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+        while not os.path.exists(path):
+            if time.monotonic() > deadline:
+                raise JobError(f"the scheduler file {path} does not exist. Is the scheduler running?")
+            time.sleep(0.1)
+    try:
+        client = Client(resources.scheduler, scheduler_file=path, set_as_default=False)
+    except Exception as error:  # Dask has no one class for a bad address, file or certificate.
+        where = f"in {path}" if path else f"at {resources.scheduler}"
+        reason = str(error.__cause__ or error).rpartition(">: ")[2].rstrip(".") or "no answer"
+        raise JobError(
+            f"cannot reach the Dask scheduler {where}: {reason}. "
+            "Check that it is running, and that its address and any TLS settings are right."
+        ) from None
+    stack.callback(_close, client)
+    return client
+
+
+def _silence_dask(stack: ExitStack) -> None:
+    """We report what matters, once. A user's own client keeps its logs."""
+    from distributed.utils import silence_logging_cmgr
+
+    if current_client() is None:
+        stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
+
+
+def _close(connection: Any) -> None:
+    with suppress(Exception):  # A scheduler that is gone or stuck must not hide the job's own outcome.
+        connection.close(timeout=2)

@@ -83,9 +83,13 @@ class Column(Parted):
 
     def collect(self) -> list[Any]:
         """Bring every part to the client. Only for what is bounded."""
-        if any(isinstance(leaf, Stored) for part in self.parts for leaf in leaves(part)):
-            self.lease.pin()  # A resumed job will read them again.
-        return [load(part) for part in self.parts]
+        stored = next(
+            (leaf for part in self.parts for leaf in leaves(part) if isinstance(leaf, Stored)), None
+        )
+        if stored is None:
+            return [load(part) for part in self.parts]
+        self.lease.pin()  # A resumed job will read them again.
+        return stored.store.each(load, self.parts)
 
     def gather(self) -> Any:
         """The parts end to end, on the client: an array, or a dict of arrays."""

@@ -6,6 +6,7 @@ import math
 import os
 import shutil
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.space import working_dtype, working_width
@@ -109,7 +110,7 @@ def granted(plan: Plan, resources: Resources) -> tuple[int, int]:
 
 
 def _used(output: Store) -> int:
-    return output.fs.du(output.url) if os.path.isdir(output.url) else 0
+    return sum(path.lstat().st_size for path in Path(output.url).rglob("*"))
 
 
 def refuse_disk(plan: Plan, output: Store) -> None:

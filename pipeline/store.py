@@ -8,8 +8,10 @@ import shutil
 import threading
 import uuid
 from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import IO, Any
@@ -19,20 +21,31 @@ import xxhash
 
 from peakscale.algorithms.arrays import Array
 from peakscale.algorithms.errors import DamagedStateError
+from peakscale.pipeline.filesystems import LocalFiles, RemoteFiles, refuse_unsafe_url
 
 REMOTE_CACHE_BYTES = 256 << 20  # Iterative methods read the same shard again and again.
+REMOTE_REQUESTS = 16  # At once: an object store is slow to answer, but answers many.
+
+_written: ContextVar[list[str] | None] = ContextVar("written", default=None)
+
+
+class DamagedFileError(DamagedStateError):
+    folder = ""  # The URL of the store that holds the file.
 
 
 @dataclass(frozen=True)
 class Store:
     url: str
     options: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)  # May hold credentials.
+    # Called before each change, and raises if this process may no longer write here. Workers get none.
+    guard: Callable[[], None] = field(default=lambda: None, repr=False, compare=False)
 
     @classmethod
     def at(cls, url: str | os.PathLike[str], options: dict[str, Any] | None = None) -> Store:
         location = os.fspath(url).removeprefix("file://")
         if "://" not in location:  # Workers have working directories of their own.
             return cls(os.path.abspath(os.path.expanduser(location)))
+        refuse_unsafe_url(location)
         return cls(location.rstrip("/"), options or {})
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -43,18 +56,14 @@ class Store:
         return "://" not in self.url
 
     @cached_property
-    def fs(self) -> Any:
-        import fsspec
-
-        # Other processes write here, so a cached listing would be stale.
-        options = {} if self.is_local else {"use_listings_cache": False, **self.options}
-        return fsspec.filesystem("file" if self.is_local else self.url.split("://")[0], **options)
+    def files(self) -> LocalFiles | RemoteFiles:
+        return LocalFiles() if self.is_local else RemoteFiles(self.url, self.options)
 
     def path(self, name: str) -> str:
         return f"{self.url}/{name}"
 
     def child(self, name: str) -> Store:
-        return Store(self.path(name), self.options)
+        return Store(self.path(name), self.options, self.guard)
 
     def create(self) -> None:
         if self.is_local:
@@ -62,55 +71,75 @@ class Store:
 
     def names(self) -> list[str]:
         try:
-            paths = self.fs.ls(self.url, detail=False)
-        except FileNotFoundError:
+            return sorted(self.files.names(self.url))
+        except (FileNotFoundError, NotADirectoryError):
             return []
-        own = self.fs._strip_protocol(self.url)
-        return sorted(path.rstrip("/").rsplit("/", 1)[-1] for path in paths if path.rstrip("/") != own)
+
+    def holds(self, name: str) -> bool:
+        return self.files.is_file(self.path(name))
 
     def open(self, name: str, mode: str) -> IO[bytes]:
-        return self.fs.open(self.path(name), mode)
+        if "w" in mode:
+            self._before_writing(name)
+        return self.files.open(self.path(name), mode)
+
+    def _before_writing(self, name: str) -> None:
+        self.guard()
+        if (written := _written.get()) is not None:
+            written.append(name)
 
     def read_bytes(self, name: str) -> bytes:
-        return self.fs.cat_file(self.path(name))
+        return self.files.read(self.path(name))
 
     def write_bytes(self, name: str, content: bytes) -> None:
         """Write so that a reader sees all of the content or none."""
-        if not self.is_local:
-            self.fs.pipe_file(self.path(name), content)
-            return
-        draft = self.path(f".{name}.draft")
-        with open(draft, "wb") as file:
-            file.write(content)
-        os.replace(draft, self.path(name))
+        self.guard()
+        self.files.write(self.path(name), content)
 
     def copy_in(self, source: Store, name: str, new_name: str) -> None:
         """Copy a file that will never change again, sharing its blocks where the disk can."""
-        if self.is_local and source.is_local:
-            with suppress(OSError):
-                os.link(source.path(name), self.path(new_name))
-                return
-        if not self.is_local and self.fs is source.fs:
-            self.fs.cp_file(source.path(name), self.path(new_name))
-            return
-        with source.open(name, "rb") as reader, self.open(new_name, "wb") as writer:
-            shutil.copyfileobj(reader, writer, 8 << 20)
+        self.guard()
+        try:
+            if not self.files.clone(source.files, source.path(name), self.path(new_name)):
+                with source.open(name, "rb") as reader, self.open(new_name, "wb") as writer:
+                    shutil.copyfileobj(reader, writer, 8 << 20)
+        except FileNotFoundError:
+            raise source.damaged(name, "missing") from None
 
     def remove(self, names: list[str]) -> None:
-        if self.is_local:
-            for name in names:
-                with suppress(FileNotFoundError):
-                    os.unlink(self.path(name))
-        elif names:
-            with suppress(FileNotFoundError):
-                self.fs.rm([self.path(name) for name in names])
+        if names:
+            self.guard()
+            self.files.remove([self.path(name) for name in names])
 
     def remove_all(self) -> None:
-        with suppress(FileNotFoundError):
-            self.fs.rm(self.url, recursive=True)
+        self.guard()
+        self.files.remove_tree(self.url)
 
-    def damaged(self, name: str, how: str) -> DamagedStateError:
-        return DamagedStateError(f"the file {self.path(name)} is {how}.")
+    def each(self, request: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """Make one request of this store per item, side by side where that hides their latency."""
+        if self.is_local or len(items) < 2:
+            return [request(item) for item in items]
+        pool = ThreadPoolExecutor(REMOTE_REQUESTS, "peakscale-store")
+        try:
+            return list(pool.map(request, items))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def damaged(self, name: str, how: str) -> DamagedFileError:
+        error = DamagedFileError(f"the file {self.path(name)} is {how}.")
+        error.folder = self.url
+        return error
+
+
+@contextmanager
+def listing_writes() -> Iterator[list[str]]:
+    """Gives the names of the files that this thread opens for writing."""
+    written: list[str] = []
+    token = _written.set(written)
+    try:
+        yield written
+    finally:
+        _written.reset(token)
 
 
 def unique_name(stem: str, suffix: str) -> str:
@@ -186,7 +215,7 @@ class Stored:
             if key in _fetched:
                 _fetched.move_to_end(key)
                 return _fetched[key]
-        fetched = self.store.fs.cat_file(key[0], start=self.offset, end=self.offset + self.nbytes)
+        fetched = self.store.files.read(key[0], self.offset, self.offset + self.nbytes)
         content = np.frombuffer(fetched, np.uint8).copy()
         self._verify(content)
         if self.dtype.names is None and self.nbytes >= 1 << 16:  # Mail is read once.
@@ -211,10 +240,7 @@ class ArrayWriter:
 
         schema = pa.schema([pa.field("bytes", pa.uint8(), nullable=False)])
         if self._writer is None:
-            local = self.store.is_local
-            self._sink = (
-                pa.OSFile(self.store.path(self.file), "wb") if local else self.store.open(self.file, "wb")
-            )
+            self._sink = self.store.open(self.file, "wb")
             self._writer = pa.ipc.new_file(self._sink, schema)
         content = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         column = pa.Array.from_buffers(pa.uint8(), len(content), [None, pa.py_buffer(content)])

@@ -1,0 +1,82 @@
+"""One worker process of `--workers`. Its client sends a line of orders, and then only keeps the pipe open."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import json
+import logging
+import os
+import queue
+import shutil
+import sys
+import threading
+from typing import Any
+
+# Tasks leave nothing on a worker to spill, and a worker that paused would never have less to hold.
+CONFIG = {
+    "distributed.worker.memory.target": False,
+    "distributed.worker.memory.spill": False,
+    "distributed.worker.memory.pause": False,
+    "distributed.worker.profile.enabled": False,
+    "distributed.worker.http.routes": [],
+    "distributed.worker.preload": [],
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.comm.require-encryption": False,
+}
+
+
+def _follow_client(orders: queue.SimpleQueue[dict[str, Any]], folder: str) -> None:
+    with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as pipe:
+        for line in pipe:
+            orders.put(json.loads(line))
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
+
+
+def _load_kernels() -> None:
+    """Now, on every worker at once, and not in each worker's first task while the others wait for it."""
+    import numpy as np
+
+    import peakscale.pipeline.model
+    import peakscale.pipeline.parcel
+    import peakscale.pipeline.sources.files  # noqa: F401
+    from peakscale.algorithms.space import survey
+
+    survey(np.zeros((1, 1)), "euclidean")
+
+
+async def _serve(folder: str, address: str, threads: int, memory_limit: int) -> None:
+    from distributed import Worker
+
+    async with Worker(
+        address,
+        nthreads=threads,
+        memory_limit=memory_limit,
+        host="127.0.0.1",
+        dashboard=False,
+        dashboard_address="127.0.0.1:0",
+        local_directory=folder,
+    ) as worker:
+        worker.http_server.stop()
+        worker.batched_stream.interval = 0
+        await worker.finished()
+
+
+def main(folder: str) -> None:
+    orders: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+    threading.Thread(target=_follow_client, args=(orders, folder), daemon=True).start()
+    logging.disable()  # The client reports what fails.
+    gc.disable()  # Imports make many objects and no garbage.
+    import dask
+
+    _load_kernels()
+    dask.config.set(CONFIG)
+    gc.freeze()
+    gc.enable()
+    asyncio.run(_serve(folder, **orders.get()))
+    os._exit(0)  # A task may still be running.
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
