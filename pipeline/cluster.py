@@ -16,7 +16,7 @@ from peakscale.pipeline.executor import Executor, ThreadExecutor
 from peakscale.pipeline.options import Options, option
 
 # For a scheduler that we start, whatever the user has set for clusters of their own.
-SCHEDULER_CONFIG = {
+SCHEDULER_CONFIG: dict[str, Any] = {
     "distributed.scheduler.http.routes": [],
     "distributed.scheduler.preload": [],
     "distributed.scheduler.contact-address": None,
@@ -108,7 +108,7 @@ def _start_cluster(resources: Resources, count: int, stack: ExitStack) -> tuple[
 
     _silence_dask(stack)
     with dask.config.set({**SCHEDULER_CONFIG, "temporary-directory": workers.folder}):
-        cluster = LocalCluster(
+        cluster: Any = LocalCluster(
             n_workers=0,
             host="127.0.0.1",
             protocol="tcp",

@@ -40,7 +40,7 @@ class DaskExecutor:
     def __init__(
         self, client: Client, worker_wait: float | None = None, own: LocalWorkers | None = None
     ) -> None:
-        self.client = client
+        self.client: Any = client
         self._address = client.scheduler.address if client.scheduler else "the client's address"
         self._own = own
         self._probe: Probe | None = None
