@@ -21,6 +21,7 @@ from peakscale.pipeline.options import Settings
 from peakscale.pipeline.rundir import labels_name, read_summary
 from peakscale.pipeline.state import open_model
 from peakscale.pipeline.store import Store
+from peakscale.report import run_html
 
 if TYPE_CHECKING:
     from peakscale.plots import Plots
@@ -71,6 +72,11 @@ class Run:
 
     def __repr__(self) -> str:
         return closing_summary(self.summary, self.path)
+
+    def _repr_html_(self) -> str | None:
+        if self.summary["kind"] != "fit":
+            return None
+        return run_html(self.summary, LabelsPiece(self._root, "clusters.parquet", None).read())
 
     @cached_property
     def _label_files(self) -> list[str]:
