@@ -6,6 +6,7 @@ from peakscale.algorithms.arrays import Arrays, Floats, Ints
 from peakscale.algorithms.sampling import highest
 
 TRAITS = 4
+LABEL_CANDIDATES = 48
 LEAST_EFFECT = 0.5  # In standard deviations.
 LEAST_SIGNIFICANCE = 3.0  # In standard errors: among many features, some differ by chance.
 
@@ -81,15 +82,16 @@ def frame(values: Floats) -> Floats:
 
 
 def label_places(positions: Floats, clusters: Ints, n_listed: int) -> Floats:
-    """Per cluster, its point nearest to its median, so that a ring's label lies on the ring. Else NaN."""
+    """Per cluster, a point in the thick of it (a ring's middle would not do), or NaN if it has none."""
     places = np.full((n_listed, 2), np.nan)
     scale = np.array([np.ptp(frame(axis)) for axis in positions.T])
     order = np.argsort(clusters, kind="stable")
     edges = np.searchsorted(clusters[order], np.arange(n_listed + 1))
     for cluster in np.flatnonzero(np.diff(edges)):
-        own = positions[order[edges[cluster] : edges[cluster + 1]]]
-        median = np.sort(own, axis=0)[len(own) // 2]
-        places[cluster] = own[np.abs((own - median) / scale).sum(axis=1).argmin()]
+        own = positions[order[edges[cluster] : edges[cluster + 1]][:LABEL_CANDIDATES]]
+        x, y = (own / scale).T
+        # The root makes near points count for more than far ones.
+        places[cluster] = own[np.sqrt(np.hypot(x[:, None] - x, y[:, None] - y)).sum(axis=1).argmin()]
     return places
 
 

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 CELL_CHARACTERS = 240
@@ -26,6 +27,8 @@ def cell_text(value: Any, limit: int = CELL_CHARACTERS) -> str:
     if isinstance(value, pa.BinaryScalar | pa.FixedSizeBinaryScalar):  # Strings are of this class too.
         start = value.as_buffer()[: 4 * limit + 4].to_pybytes()
         return clipped(start.decode(errors="replace") if is_text(value) else f"0x{start.hex()}", limit)
+    if isinstance(value, pa.UuidScalar):
+        return str(value.as_py())
     if isinstance(value, pa.DictionaryScalar | pa.ExtensionScalar | pa.UnionScalar):
         return cell_text(value.value, limit)
     if isinstance(value, pa.StructScalar):
@@ -39,7 +42,9 @@ def cell_text(value: Any, limit: int = CELL_CHARACTERS) -> str:
             return re.sub(r"\.0+(?!\d)", "", value.cast(pa.string()).as_py()) + unit
         except pa.ArrowException:  # A time zone that this machine does not know.
             return f"{value.value} ({value.type})"
-    return f"{float(value.as_py()):.7g}" if pa.types.is_floating(value.type) else str(value.as_py())
+    if pa.types.is_floating(value.type):  # The shortest digits that are exact at the value's own precision.
+        return str(np.dtype(f"f{value.type.byte_width}").type(value.as_py()))
+    return str(value.as_py())
 
 
 def is_text(value: Any) -> bool:
@@ -61,7 +66,9 @@ def keywords(texts: list[list[str]]) -> list[list[str]]:
     spread = Counter(word for own in counts for word in own)
 
     def best(own: Counter[str]) -> list[str]:
-        scores = {word: count * math.log(len(texts) / spread[word]) for word, count in own.items() if count > 1}
+        scores = {
+            word: count * math.log(len(texts) / spread[word]) for word, count in own.items() if count > 1
+        }
         ranked = sorted(scores, key=lambda word: (-scores[word], word))
         return [word for word in ranked[:KEYWORDS] if scores[word] > 0.4 * scores[ranked[0]]]
 

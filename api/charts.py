@@ -81,7 +81,9 @@ def _axis(label: str, values: Floats, log: bool = False, ticks: str = "any") -> 
 
 def _part(model: Model, prefix: str) -> Arrays:
     assert model.overview is not None
-    return {key.removeprefix(prefix): array for key, array in model.overview.items() if key.startswith(prefix)}
+    return {
+        key.removeprefix(prefix): array for key, array in model.overview.items() if key.startswith(prefix)
+    }
 
 
 def _lacking(model: Model, what: str, owners: str) -> InputError:
@@ -108,10 +110,12 @@ def map_chart(model: Model) -> Chart:
     found, space = _part(model, "map_"), model.points.space
     (x, y), (x_frame, y_frame) = found["position"].T, found["frame"].tolist()
     sampled = len(x) < model.points.n_nodes
-    note = f"A sample of {len(x):,} rows, with extra ones from small clusters." if sampled else "All the rows."
-    aspect: float | None = 1.0
+    note = (
+        f"A sample of {len(x):,} rows, with extra ones from small clusters." if sampled else "All the rows."
+    )
+    aspect: float | None
     if not is_flat(model):
-        names, ticks = ("", ""), "none"
+        names, ticks, aspect = ("", ""), "none", None
         note += " Neighbours are drawn together; the gaps between far groups mean little."
     elif space.metric == "haversine":
         names, ticks = ("longitude", "latitude"), "any"
@@ -147,7 +151,7 @@ def decision_chart(model: Model) -> Chart:
     dots = {name: found[name] for name in ("row", "cluster", "is_center")}
     return Chart(
         "Decision graph",
-        "A peak is dense and far from any denser row, so it stands out at the top. Centres are ringed.",
+        "Peaks are dense, and far from any denser row. Centres are ringed.",
         _axis("log density" if is_log else "density", density, not is_log and is_skewed(density)),
         _axis("delta" + DELTA_UNITS.get(model.points.space.metric, ""), delta, is_skewed(delta)),
         dots=dots | {"x": density, "y": delta, "is_noise": np.zeros(len(delta), bool)},
@@ -215,14 +219,14 @@ def sizes_chart(model: Model) -> Chart:
 
 
 def convergence_chart(model: Model) -> Chart:
-    moves = _method_array(model, "convergence", "iterations to plot", "fcm and dpc-fcm")
-    steps = np.arange(1, len(moves) + 1)
+    objectives = _method_array(model, "convergence", "iterations to plot", "fcm, dpc-fcm and ammf-dsd")
+    steps = np.arange(1, len(objectives) + 1)
     return Chart(
         "Convergence",
-        "How far the centres moved in each iteration.",
+        "The objective after each iteration; it levels off as the centres settle.",
         _axis("iteration", steps, ticks="whole"),
-        _axis("move of the centres", moves, log=True),
-        lines=[Line(steps, moves, dotted=True)],
+        _axis("objective", objectives),
+        lines=[Line(steps, objectives, dotted=True)],
     )
 
 

@@ -54,7 +54,7 @@ class Plots:
         return _draw(charts.sizes_chart(self._model), ax)
 
     def convergence(self, ax: Axes | None = None) -> Axes:
-        """The progress of fuzzy c-means, by iteration."""
+        """The objective of a fuzzy method, by iteration."""
         return _draw(charts.convergence_chart(self._model), ax)
 
     def silhouette(self, ax: Axes | None = None) -> Axes:
@@ -80,7 +80,9 @@ def _draw(chart: Chart, ax: Axes | None, size: tuple[float, float] = (6.4, 4.2))
         clusters, sizes, noise = np.arange(len(chart.bars["size"])), chart.bars["size"], chart.bars["noise"]
         ax.bar(clusters, sizes, color=_colors(clusters))
         ax.bar(clusters, noise, bottom=sizes - noise, color=NOISE)
-    for line, color in zip(chart.lines, _colors(np.array([line.cluster for line in chart.lines], int)), strict=True):
+    for line, color in zip(
+        chart.lines, _colors(np.array([line.cluster for line in chart.lines], int)), strict=True
+    ):
         marker = "o" if line.dotted else ""
         ax.plot(line.x, line.y, color=color, lw=0.75 * line.width, marker=marker, ms=3, solid_capstyle="butt")
     for place, rule in enumerate(chart.rules):
@@ -105,7 +107,9 @@ def _set_axes(ax: Axes, chart: Chart) -> None:
         elif axis.ticks == "whole":
             is_short = max(axis.start, axis.end) < 1000
             logarithmic = ticker.LogLocator(subs=(1, 2, 5) if is_short else (1,))
-            drawn.set_major_locator(logarithmic if axis.log else ticker.MaxNLocator(integer=True, min_n_ticks=1))
+            drawn.set_major_locator(
+                logarithmic if axis.log else ticker.MaxNLocator(integer=True, min_n_ticks=1)
+            )
             drawn.set_major_formatter(ticker.StrMethodFormatter("{x:,.0f}"))
             drawn.set_minor_locator(ticker.NullLocator())
     if chart.aspect:
@@ -143,7 +147,10 @@ def _draw_labels(ax: Axes, labels: Arrays) -> None:
     taken: list[int] = []
     for index, cluster in enumerate(labels["cluster"]):
         room = (4 + 6 * len(str(cluster)), 11)
-        if len(taken) < MOST_LABELS and not (abs(in_points[taken] - in_points[index]) < room).all(axis=1).any():
+        if (
+            len(taken) < MOST_LABELS
+            and not (abs(in_points[taken] - in_points[index]) < room).all(axis=1).any()
+        ):
             taken.append(index)
             ax.annotate(
                 str(cluster),

@@ -90,14 +90,24 @@ def _checks(summary: dict[str, Any]) -> list[dict[str, Any]]:
 
     usable = summary["n_rows"] - summary["n_invalid_rows"]
     noise, largest = summary["n_noise"] / usable, summary["largest_sizes"][0] / usable
-    add("Noise", f"{noise:.1%}", f"{counted(summary['n_noise'], 'row')} flagged as outlying.", noise > HIGH_NOISE)
-    add("Largest cluster", f"{largest:.1%}", f"{counted(summary['largest_sizes'][0], 'row')}.", largest > HIGH_SHARE)
+    add(
+        "Noise",
+        f"{noise:.1%}",
+        f"{counted(summary['n_noise'], 'row')} flagged as outlying.",
+        noise > HIGH_NOISE,
+    )
+    add(
+        "Largest cluster",
+        f"{largest:.1%}",
+        f"{counted(summary['largest_sizes'][0], 'row')}.",
+        largest > HIGH_SHARE,
+    )
     if (recall := summary["recall"]) is not None:
-        add("Neighbour recall", f"{recall:.1%}", "Of the true neighbours, the search found this share.", recall < LOW_RECALL)
+        add("Neighbour recall", f"{recall:.1%}", "of the true neighbours were found.", recall < LOW_RECALL)
     if counts := summary["details"].get("other_counts"):
         add("Other counts", ", ".join(map(str, counts)), "The data supports these too; recut gives them.")
     if top := summary["dominant_feature"]:
-        text = f'"{clipped(top["name"], 48)}" makes up this share of the distances. Consider --scale standard.'
+        text = f'of the distances come from "{clipped(top["name"], 48)}". Consider --scale standard.'
         add("One column dominates", f"{top['share']:.0%}", text, True)
     if skipped := summary["n_invalid_rows"]:
         add("Skipped rows", f"{skipped:,}", "They are invalid, and have no cluster.", True)

@@ -109,12 +109,16 @@ def _offer(
         "draw": draws[drawn],
         "is_even": draws[drawn] <= even_chances[drawn],
         "weight": counts[drawn] / np.minimum(chances[drawn], 1),
-        "coordinates": coordinates[np.ix_(drawn, features) if len(features) < coordinates.shape[1] else drawn],
+        "coordinates": coordinates[
+            np.ix_(drawn, features) if len(features) < coordinates.shape[1] else drawn
+        ],
     }
     is_notable = np.zeros(len(rows), bool)
     is_notable[wanted[(wanted >= first_node) & (wanted < first_node + len(rows))] - first_node] = True
     if "density" in columns and "delta" in columns:
-        is_notable[portrait.outstanding(columns["density"], columns["delta"], is_log, rows, n_outstanding)] = True
+        is_notable[
+            portrait.outstanding(columns["density"], columns["delta"], is_log, rows, n_outstanding)
+        ] = True
     notable = np.flatnonzero(is_notable)
     return {"sample": sample, "notable": _rows_of(columns, notable) | {"node": notable + first_node}}
 
@@ -154,9 +158,13 @@ def _traits(data: Dataset, features: Ints, sample: Arrays, n_listed: int) -> Arr
 
 def _decision_graph(sample: Arrays, notable: Arrays, centers: RowIds, is_log: bool) -> Arrays:
     names = ("node", "row", "cluster", "density", "delta")
-    top = portrait.outstanding(notable["density"], notable["delta"], is_log, notable["row"], OUTSTANDING_NODES)
+    top = portrait.outstanding(
+        notable["density"], notable["delta"], is_log, notable["row"], OUTSTANDING_NODES
+    )
     top = np.concatenate([top, np.searchsorted(notable["node"], centers)])
-    graph = {name: np.concatenate([sample[name][:DECISION_SAMPLE_NODES], notable[name][top]]) for name in names}
+    graph = {
+        name: np.concatenate([sample[name][:DECISION_SAMPLE_NODES], notable[name][top]]) for name in names
+    }
     graph = _rows_of(graph, np.unique(graph["row"], return_index=True)[1])
     graph["is_center"] = np.isin(graph.pop("node"), centers)
     return _rows_of(graph, np.flatnonzero(np.isfinite(graph["density"]) & np.isfinite(graph["delta"])))
