@@ -90,8 +90,8 @@ def label_places(positions: Floats, clusters: Ints, n_listed: int) -> Floats:
     for cluster in np.flatnonzero(np.diff(edges)):
         own = positions[order[edges[cluster] : edges[cluster + 1]][:LABEL_CANDIDATES]]
         x, y = (own / scale).T
-        # The root makes near points count for more than far ones.
-        places[cluster] = own[np.sqrt(np.hypot(x[:, None] - x, y[:, None] - y)).sum(axis=1).argmin()]
+        gaps = np.sort(np.hypot(x[:, None] - x, y[:, None] - y), axis=1)
+        places[cluster] = own[gaps[:, : len(own) // 3 + 1].sum(axis=1).argmin()]
     return places
 
 
