@@ -1,0 +1,145 @@
+"""From centres to labels: the neighbour vote, the halo, and what a density-peak method returns."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from peakscale.algorithms import valleys
+from peakscale.algorithms.arrays import Arrays, Bools, Floats, Ints, RowIds
+from peakscale.algorithms.lists import distinct
+from peakscale.algorithms.pair_sums import tagged, weight_within
+from peakscale.algorithms.votes import denser_neighbors, vote
+from peakscale.pipeline.columns import Column
+from peakscale.pipeline.dataset import Clustering
+from peakscale.pipeline.exchange import exchange, subscribe
+from peakscale.pipeline.graph import node_ids
+from peakscale.pipeline.peak_centers import Grouping, Peaks, assign_to_parents, places_in
+from peakscale.pipeline.peak_density import as_tagged, draw_sources, in_tiles, shared_neighbors
+
+WITHIN_ROUNDING = 1 - 1e-6  # The lists' distances are float32.
+
+
+def assign_by_vote(peaks: Peaks, seeds: Grouping) -> Column:
+    """Seeds take their mutual neighbours. Then, densest first, a node takes the cluster that most of its
+    denser neighbours are in, or with none of them, that of its nearest denser node.
+
+    Each shard votes with its neighbours' last answers until none changes. Votes only flow down the
+    density, so that is the one answer that a single pass over all the nodes would give.
+    """
+    data, graph, job = peaks.data, peaks.graph, peaks.data.job
+    lists = {"neighbors": graph.neighbors, "halo": graph.halo, "parent": peaks.parent}
+    ballots = job.map(
+        _prepare_vote,
+        lists | {"mutual": shared_neighbors(data, graph, peaks.density.k)["mutual"]},
+        data.around(graph, peaks.density.values),
+        data.around(graph, data.points.rows),
+        assign_to_parents(peaks, seeds.candidates),
+        data.points.first_nodes,
+        seeds.candidates,
+        seeds.groups,
+    )
+    subscriptions, clusters = subscribe(job, data.points.starts, ballots["halo"]), ballots["cluster"]
+    while True:
+        counted = job.map(vote, ballots["voters"], ballots["order"], exchange(job, subscriptions, clusters))
+        clusters = counted["cluster"]
+        if len(clusters) == 1 or not counted["changes"].total():
+            return clusters
+
+
+def _prepare_vote(
+    lists: Arrays, density: Floats, rows: RowIds, regions: Ints, first_node: int, seeds: RowIds, groups: Ints
+) -> Arrays:
+    n_own, k = lists["mutual"].shape
+    neighbors = lists["neighbors"][:, :k]
+    ids = node_ids(np.arange(n_own + len(lists["halo"]) + 1), lists["halo"], first_node, n_own)
+    seed_of_slot = places_in(ids, seeds, -1)
+    claims = np.column_stack([seed_of_slot[:n_own], np.where(lists["mutual"], seed_of_slot[neighbors], -1)])
+    claim = claims[np.arange(n_own), np.argmax(claims >= 0, axis=1)]
+    del claims
+    voters = denser_neighbors(neighbors, density, rows)
+    # Only the voters' clusters need cross the borders, but a peak's parent may be beyond the graph's halo.
+    lonely = np.flatnonzero((voters[:, 0] < 0) & (lists["parent"] >= 0))
+    ids = np.concatenate([ids[:-1], lists["parent"][lonely]])
+    voters[lonely, 0] = np.arange(len(ids) - len(lonely), len(ids))
+    slots, outside = ids - first_node, np.zeros(len(ids) + 1, np.bool_)
+    outside[voters] = True
+    asked = np.flatnonzero(outside[:-1] & ((slots < 0) | (slots >= n_own)))
+    halo, places = distinct(ids[asked])
+    slots[asked] = places + n_own
+    order = np.lexsort((rows[:n_own], -density[:n_own]))
+    return {
+        "voters": np.append(slots, -1).astype(np.int32)[voters],
+        "order": order[claim[order] < 0].astype(np.int32),
+        "halo": halo,
+        "cluster": groups[np.where(claim < 0, regions, claim)],
+    }
+
+
+def border_densities(peaks: Peaks, clusters: Column, count: int) -> Floats:
+    """Per cluster, the density of its densest node within dc of another cluster.
+
+    With no dc, a node borders the clusters that it has neighbours in.
+    """
+    data, graph, density = peaks.data, peaks.graph, peaks.density
+    if count == 1:
+        return np.zeros(1)
+    radius = np.inf if density.dc is None else density.dc * WITHIN_ROUNDING
+    lists = graph.neighbors, graph.distances, data.around(graph, clusters), density.values
+    borders = _highest(data.job.map(_listed_borders, *lists, density.k, radius, count), np.zeros(count))
+    if density.dc is None:
+        return borders
+    sources = in_tiles(draw_sources(data, density.n_sources, {"cluster": clusters}))
+    by_cluster = np.argsort(sources["cluster"], kind="stable")  # Tiles of a node's own cluster are skipped.
+    sources = {name: values[by_cluster] for name, values in sources.items()}
+    nodes = data.points.coordinates, clusters, density.values
+    return _highest(data.job.map(_wider_borders, *nodes, sources, density.dc, borders), borders)
+
+
+def _highest(offered: Column, borders: Floats) -> Floats:
+    found = offered.gather()
+    np.maximum.at(borders, found["cluster"], found["density"])
+    return borders
+
+
+def _present(borders: Floats) -> Arrays:
+    return {"cluster": np.flatnonzero(borders), "density": borders[borders != 0]}
+
+
+def _listed_borders(*arguments: Any) -> Arrays:
+    return _present(valleys.border_density(*arguments))
+
+
+def _wider_borders(
+    points: Floats, clusters: Ints, density: Floats, sources: Arrays, dc: float, known: Floats
+) -> Arrays:
+    nodes = np.flatnonzero(density > known[clusters])
+    asked = tagged(points, clusters).take(nodes)
+    nodes = nodes[weight_within(asked, as_tagged(sources, "cluster"), sources["weights"], dc) > 0]
+    borders = np.zeros(len(known))
+    np.maximum.at(borders, clusters[nodes], density[nodes])
+    return _present(borders)
+
+
+def describe(peaks: Peaks, clusters: Column, centers: RowIds, halo: bool, **details: Any) -> Clustering:
+    """Strength is a node's density over its centre's, and distinctness how far its border is below that."""
+    data, density = peaks.data, peaks.density
+    borders = border_densities(peaks, clusters, len(centers))
+    heights = np.maximum(data.take({"density": density.values}, centers)["density"], np.finfo(float).tiny)
+    rated = data.job.map(_rate, clusters, density.values, heights, borders * halo)
+    columns = {"cluster": clusters, "is_noise": rated["is_noise"], "strength": rated["strength"]}
+    return Clustering(
+        columns | {"density": density.values, "delta": peaks.delta},
+        centers,
+        1 - np.minimum(borders, heights) / heights,
+        {"border_density": borders},
+        {"gamma": peaks.curve},
+        density.details(data) | {"knee": peaks.knee} | details,
+    )
+
+
+def _rate(clusters: Ints, density: Floats, heights: Floats, borders: Floats) -> dict[str, Bools | Floats]:
+    peak = heights[clusters]
+    strength = np.minimum(np.maximum(density, np.finfo(float).tiny), peak) / peak
+    return {"is_noise": density < borders[clusters], "strength": strength.astype(np.float32)}
