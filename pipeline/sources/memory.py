@@ -19,13 +19,7 @@ from peakscale.pipeline.sources.frames import WHERE, is_instance, open_frame
 from peakscale.pipeline.sources.numbers import InputTypeError
 from peakscale.pipeline.sources.source import Source
 
-__all__ = ["is_dask", "like_input", "open_data"]
-
-
-def is_dask(data: Any) -> bool:
-    return is_instance(data, "dask.array", "Array") or is_instance(
-        data, "dask.dataframe", "DataFrame", "Series"
-    )
+__all__ = ["like_input", "open_data"]
 
 
 def open_data(data: Any, features: Sequence[str] | None = None, *, exact: bool = False) -> Source:

@@ -7,11 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
 
 from peakscale.algorithms.arrays import Floats
 from peakscale.algorithms.errors import InputError
 from peakscale.pipeline.sources.arrow import HEAD_ROWS, Layout, is_text
+from peakscale.pipeline.sources.numbers import as_matrix
 from peakscale.pipeline.sources.partitions import Partition, constant_column
 from peakscale.pipeline.sources.storage import InputFile
 
@@ -58,7 +60,7 @@ class TablePiece:
         batches = (
             batch for span in self.feature_spans for batch in span.batches(self.layout.columns, max_rows)
         )
-        return self.layout.matrices(batches, self.feature_spans[0].rows.file.name)
+        return _gather(self.layout.matrices(batches, self.feature_spans[0].rows.file.name), max_rows)
 
     def describe_fault(self, offset: int, column: int | None) -> str:
         for span in self.feature_spans:
@@ -78,6 +80,24 @@ class TablePiece:
                 fields = zip(self.carried_columns, batch.columns, self.carried_schema.types, strict=True)
                 columns = [_convert(column, kind, name, span.rows.file) for name, column, kind in fields]
                 yield pa.RecordBatch.from_arrays(columns, schema=self.carried_schema)
+
+
+def _gather(matrices: Iterator[Floats], max_rows: int) -> Iterator[Floats]:
+    """Join what small files and row groups give, since each matrix becomes a task later on."""
+    held: list[Floats] = []
+    n_rows = 0
+    for matrix in matrices:
+        is_large = 4 * len(matrix) > max_rows
+        if held and (is_large or n_rows + len(matrix) > max_rows):
+            yield as_matrix(np.concatenate(held))
+            held, n_rows = [], 0
+        if is_large:
+            yield matrix
+        else:
+            held.append(matrix)
+            n_rows += len(matrix)
+    if held:
+        yield as_matrix(np.concatenate(held))
 
 
 def _convert(column: pa.Array, kind: pa.DataType, name: str, file: InputFile) -> pa.Array:

@@ -297,6 +297,11 @@ def test_row_groups_are_packed_into_a_few_pieces(opened, rows):
     assert_array_equal(rows(source, 100_000)[:, 0], values)
 
 
+def test_small_row_groups_share_a_batch(opened):
+    pq.write_table(TABLE, "a.parquet", 2)
+    assert [len(batch) for batch in opened("a.parquet", ["x*"]).pieces[0].features(21)] == [20, 20, 10]
+
+
 def test_one_huge_row_group_streams_without_pandas():
     values = pa.array(np.random.default_rng(0).random(200_000 * 128, np.float32))
     table = pa.table({"x": pa.FixedSizeListArray.from_arrays(values, 128), "id": np.arange(200_000)})
