@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -207,7 +208,20 @@ def _labels_writer(file: Any, schema: pa.Schema, carried: pa.Schema | None) -> p
         "cluster",
         *(field.name for field in carried or () if not pa.types.is_primitive(field.type)),
     ]
+    schema = schema.with_metadata(_pandas_hints(carried or ()))
     return pq.ParquetWriter(file, schema, use_dictionary=repetitive, write_page_checksum=True)
+
+
+def _pandas_hints(carried: Iterable[pa.Field]) -> dict[str, str]:
+    """Unless told otherwise, pandas reads 64-bit ids as floats, and so rounds them, if one is null."""
+    nullable = {pa.int64(): "Int64", pa.uint64(): "UInt64"}
+    columns = [
+        {"name": field.name, "pandas_type": str(field.type), "numpy_type": dtype, "metadata": None}
+        for field in carried
+        if (dtype := nullable.get(field.type))
+    ]
+    hints = {"index_columns": [], "column_indexes": [], "columns": columns}
+    return {"pandas": json.dumps(hints)} if columns else {}
 
 
 def clusters_table(census: Arrays, distinctness: Array, shown: pa.Table) -> pa.Table:

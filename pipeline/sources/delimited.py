@@ -5,8 +5,9 @@ from __future__ import annotations
 import csv
 import io
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -16,7 +17,7 @@ import pyarrow.csv
 
 from peakscale.algorithms.errors import InputError
 from peakscale.pipeline.sources.arrow import HEAD_ROWS, to_numbers
-from peakscale.pipeline.sources.header import LONGEST_ROW, SAVE_AS_UTF8, open_text, read_header, split_lines
+from peakscale.pipeline.sources.header import BLOCK_BYTES, SAVE_AS_UTF8, open_text, read_header, split_lines
 from peakscale.pipeline.sources.numerals import decimal_mark, parse_numbers
 from peakscale.pipeline.sources.partitions import PLAIN_INTEGER
 from peakscale.pipeline.sources.storage import InputFile
@@ -30,7 +31,7 @@ class TextTable:
     delimiter: str
     header_lines: int  # The header and whatever stands above it.
     names: tuple[str, ...]
-    decimal: str | None = None  # Set to read the cells as numbers.
+    as_numbers: bool = False
 
     @property
     def schema(self) -> pa.Schema:
@@ -39,34 +40,34 @@ class TextTable:
     def whole(self) -> TextTable:
         return self
 
-    def as_numbers(self, columns: Sequence[str]) -> TextTable:
-        """The same rows, read with the decimal mark that these columns use."""
-        head = next(self.batches([name for name in columns if name in self.names], HEAD_ROWS), None)
-        return replace(self, decimal="." if head is None else decimal_mark(head, self.delimiter, self.locate))
-
     def batches(self, columns: Sequence[str], max_rows: int) -> Iterator[pa.RecordBatch]:
         positions = {name: position for position, name in enumerate(self.names)}
-        start = 0
+        start, decimal = 0, None
         for block in self._filled_blocks():
+            if not block.num_rows:
+                continue
             cells = block.select([positions[name] for name in columns])
-            if columns:
-                arrays = [self._decode(*named, start) for named in zip(columns, cells.columns, strict=True)]
-                cells = pa.RecordBatch.from_arrays(arrays, list(columns))
+            named = {name: self._decode(name, cells.column(i), start) for i, name in enumerate(columns)}
+            if self.as_numbers:
+                decimal = decimal or decimal_mark(named, self.delimiter, self.locate)
+                named = {name: self._parse(name, texts, start, decimal) for name, texts in named.items()}
+            if named:  # A batch of no columns would forget its length.
+                cells = pa.RecordBatch.from_arrays(list(named.values()), list(named))
             yield from (cells.slice(offset, max_rows) for offset in range(0, block.num_rows, max_rows))
             start += block.num_rows
 
     def _decode(self, name: str, cells: pa.Array, start: int) -> pa.Array:
         try:
-            texts = cells.cast(pa.string())
+            return cells.cast(pa.string())
         except pa.ArrowInvalid:
             raw = enumerate(cells.to_pylist())
             row = next(i for i, cell in raw if cell and cell.decode(errors="ignore").encode() != cell)
             raise InputError(
                 f'{self.locate(start + row)}: "{name}" is not UTF-8 text. {SAVE_AS_UTF8}'
             ) from None
-        if self.decimal is None:
-            return texts
-        return parse_numbers(texts, self.decimal, lambda row: f'{self.locate(start + row)}: "{name}"')
+
+    def _parse(self, name: str, texts: pa.Array, start: int, decimal: str) -> pa.Array:
+        return parse_numbers(texts, decimal, lambda row: f'{self.locate(start + row)}: "{name}"')
 
     def _filled_blocks(self) -> Iterator[pa.RecordBatch]:
         """Leave out the empty rows below the table. Those within it stay, so that positions hold."""
@@ -91,33 +92,39 @@ class TextTable:
     def _blocks(self) -> Iterator[pa.RecordBatch]:
         keys = [str(position) for position in range(len(self.names))]
         read = pyarrow.csv.ReadOptions(
-            use_threads=False, block_size=LONGEST_ROW, skip_rows=self.header_lines, column_names=keys
+            use_threads=False, block_size=BLOCK_BYTES, skip_rows=self.header_lines, column_names=keys
         )
+        # No invalid_row_handler: a Python callback held by pyarrow's threads can abort the exit.
         parse = pyarrow.csv.ParseOptions(
-            delimiter=self.delimiter,
-            newlines_in_values=True,
-            ignore_empty_lines=len(keys) > 1,
-            invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
+            delimiter=self.delimiter, newlines_in_values=True, ignore_empty_lines=len(keys) > 1
         )
         convert = pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(keys, pa.binary()), null_values=[""], strings_can_be_null=True
         )
-        has_line_breaks = False
-        with open_text(self.file) as stream:
+        n_rows, has_line_breaks = 0, False
+        with open_text(self.file, native=True) as stream:
             try:
                 for block in pyarrow.csv.open_csv(stream, read, parse, convert):
                     has_line_breaks = has_line_breaks or any(map(_has_line_break, block.columns))
+                    n_rows += block.num_rows
                     yield block
             except pa.ArrowInvalid:
-                self._check_structure()
-                raise
+                # The slow reader names the line at fault, or gets past it if it holds only spaces.
+                rest = islice(self._checked_rows(), n_rows, None)
+                while rows := list(islice(rest, HEAD_ROWS)):
+                    cells = (
+                        [cell.encode(errors="surrogateescape") or None for cell in c]
+                        for c in zip(*rows, strict=True)
+                    )
+                    yield pa.record_batch([pa.array(column, pa.binary()) for column in cells], keys)
+                return
         if has_line_breaks:  # pyarrow lets a stray quote swallow the rows after it.
-            self._check_structure()
+            deque(self._checked_rows(), maxlen=0)
 
     def _records(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
         """Each row with its line number, which pyarrow does not tell. Slow, so kept for doubtful files."""
-        with open_text(self.file) as stream:
-            lines = io.TextIOWrapper(stream, "utf-8-sig", errors="replace", newline="")
+        with open_text(self.file, native=True) as stream:
+            lines = io.TextIOWrapper(stream, "utf-8-sig", errors="surrogateescape", newline="")
             reader = split_lines(islice(lines, self.header_lines, None), self.delimiter, strict)
             line = self.header_lines + 1
             try:
@@ -130,13 +137,14 @@ class TextTable:
                     f"{self.file.name}, line {line}: a quote is not closed properly ({error}). Fix the line."
                 ) from None
 
-    def _check_structure(self) -> None:
+    def _checked_rows(self) -> Iterator[list[str]]:
         for line, cells in self._records(strict=True):
             if len(cells) != len(self.names):
                 raise InputError(
                     f"{self.file.name}, line {line}: the header has {len(self.names)} cells but this has "
                     f"{len(cells)}: {self.delimiter.join(cells)!r:.80}. Fix or delete the line."
                 ) from None
+            yield cells
 
     def locate(self, offset: int) -> str:
         line, _ = next(islice(self._records(), offset, None))

@@ -94,7 +94,7 @@ def _open_tables(
             pieces.append(TablePiece(spans, spans, layout, carried, schema, converts))
     else:
         for table, span in zip(catalog.tables, catalog.spans.values(), strict=True):
-            numbers = replace(span, rows=table.as_numbers(columns))
+            numbers = replace(span, rows=replace(table, as_numbers=True))
             pieces.append(TablePiece((numbers,), (span,), layout, carried, schema, bool(carried)))
     renamed = {name: new for name, new in names.items() if new != name}
     return Source(pieces, n_rows, layout.n_features, columns, layout.feature_names, schema, renamed=renamed)

@@ -17,7 +17,7 @@ from peakscale.algorithms.errors import InputError
 from peakscale.pipeline.sources.numerals import read_number
 from peakscale.pipeline.sources.storage import InputFile
 
-LONGEST_ROW = 1 << 22  # Bytes.
+BLOCK_BYTES = 1 << 22  # Also the longest cell.
 SAVE_AS_UTF8 = 'Save it as "CSV UTF-8".'
 _CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
 _DELIMITERS = "\t;,|"  # In a tie the first wins, as commas also stand within numbers.
@@ -33,13 +33,13 @@ class Header(NamedTuple):
 
 
 @contextmanager
-def open_text(file: InputFile) -> Iterator[pa.NativeFile]:
-    with file.open() as stream:
+def open_text(file: InputFile, native: bool = False) -> Iterator[pa.NativeFile]:
+    with file.open_native() if native else file.open() as stream:
         yield pa.input_stream(stream, compression=_CODECS.get(file.location.lower().rpartition(".")[2]))
 
 
 def split_lines(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
+    csv.field_size_limit(max(csv.field_size_limit(), BLOCK_BYTES))
     return csv.reader(lines, delimiter=delimiter, strict=strict)
 
 

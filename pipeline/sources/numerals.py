@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -30,10 +30,12 @@ def read_number(text: str, decimal: str = ".,") -> float | None:
     return float(text) if _NUMBER.fullmatch(text) else _WORDS.get(text)
 
 
-def decimal_mark(head: pa.RecordBatch, delimiter: str, locate: Callable[[int], str]) -> str:
+def decimal_mark(columns: Mapping[str, pa.Array], delimiter: str, locate: Callable[[int], str]) -> str:
     """Tell the decimal mark from the first number in which it cannot be a thousands separator."""
     doubtful = None
-    for name, column in zip(head.schema.names, head.columns, strict=True):
+    for name, column in columns.items():
+        if not pc.any(pc.match_substring_regex(column, "[.,]")).as_py():
+            continue
         texts = column.to_pylist()
         # A point may group thousands where semicolons separate cells, or where 987 stands beside 1.234.
         may_group = delimiter == ";" or (delimiter != "," and any(text and text.isdigit() for text in texts))

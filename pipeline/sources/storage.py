@@ -5,6 +5,8 @@ from __future__ import annotations
 import glob
 import os
 import re
+import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -89,7 +91,7 @@ class RemoteStore:
         import fsspec
 
         user_info = _USER_INFO.search(url)
-        parts = re.split("[:@]", user_info.group()) if user_info else []
+        parts = re.split("[:@/]", user_info.group()) if user_info else []
         query = _query(url)[1:]
         values = [pair.partition("=")[2] for pair in query.split("&")]
         found = {query, *parts, *(text for text in (*values, *_strings(options)) if len(text) > 3)}
@@ -161,7 +163,9 @@ def reading(name: str, store: Store, advice: str = "") -> Iterator[None]:
     except Exception as error:  # Each file system and codec has exception classes of its own.
         reason = re.sub(r"\w+://[^\s'\"]+", lambda url: without_credentials(url.group()), str(error))
         for secret in store.secrets:
-            reason = reason.replace(secret, "***")
+            reason = re.sub(
+                re.escape(secret) if len(secret) > 3 else rf"\b{re.escape(secret)}\b", "***", reason
+            )
         reason = " ".join("".join(c if c.isprintable() else " " for c in reason).split())[:300].rstrip(".")
         # Not chained: the original's text may hold credentials.
         raise InputError(
@@ -186,6 +190,21 @@ class InputFile:
         with reading(self.name, self.store, advice), self.store.open(self.path) as stream:
             self.check_unchanged()
             yield stream
+
+    @contextmanager
+    def open_native(self) -> Iterator[pa.NativeFile]:
+        """A stream that pyarrow's own threads may still be reading when Python exits.
+
+        That would abort the process if it were a Python file, so a remote file is copied to disk.
+        """
+        with self.open() as stream:
+            if isinstance(self.store, LocalDisk):
+                yield self.store.open(self.path)
+                return
+            with tempfile.NamedTemporaryFile(prefix="peakscale-") as copy:
+                shutil.copyfileobj(stream, copy, 1 << 24)
+                copy.flush()
+                yield pa.OSFile(copy.name)
 
     def check_unchanged(self) -> None:
         # The labels are joined to the ids by position, so a rewritten file would mislabel rows. Times

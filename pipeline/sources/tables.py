@@ -110,12 +110,35 @@ def _convert(column: pa.Array, kind: pa.DataType, name: str, file: InputFile) ->
         ) from None
 
 
+def _writable(kind: pa.DataType) -> pa.DataType:
+    """The same Parquet type, in an Arrow form that can be sliced, joined and written.
+
+    pyarrow cannot write slices of views, nor join small dictionaries whose union outgrows their index.
+    """
+    if pa.types.is_dictionary(kind):
+        index = kind.index_type if kind.index_type.bit_width >= 32 else pa.int32()
+        return pa.dictionary(index, _writable(kind.value_type), kind.ordered)
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_writable(field.type)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(_writable(kind.key_type), _writable(kind.item_type), kind.keys_sorted)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        item = kind.value_field.with_type(_writable(kind.value_type))
+        return (
+            pa.large_list(item)
+            if pa.types.is_large_list(kind)
+            else pa.list_(item, getattr(kind, "list_size", -1))
+        )
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
+
+
 def common_type(name: str, types: dict[pa.DataType, str]) -> pa.DataType:
     """The type that holds a carried column's values exactly, given an example file for each of its types."""
     kinds = [kind for kind in types if not pa.types.is_null(kind)] or [pa.null()]
-    if len(kinds) == 1:
-        return kinds[0]
-    plain = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds]
+    writable = list(dict.fromkeys(map(_writable, kinds)))
+    if len(writable) == 1:
+        return writable[0]
+    plain = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in writable]
     if all(map(is_text, plain)):
         return pa.large_string()
     # Arrow would settle for a float too narrow for the integers.

@@ -126,6 +126,9 @@ def test_every_writer_gives_the_same_numbers(opened, rows, tmp_path, writer):
 def test_rows_cross_the_readers_blocks(opened, rows, save):
     source = opened(save("x,note\n" + "".join(f'{i},"{"a," * 500}\n"\n' for i in range(10_000))), ["x"])
     assert_array_equal(rows(source)[:, 0], np.arange(10_000))
+    with open("a.csv", "a") as stream:
+        stream.write("  \n10000,b\n")
+    assert_array_equal(rows(opened("a.csv", ["x"]))[:, 0], np.arange(10_001))
 
 
 TEXTS = st.text(st.sampled_from(list('ab 0,;|\t"\né')), min_size=1).map("k{}".format)

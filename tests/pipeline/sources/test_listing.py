@@ -203,14 +203,14 @@ def test_a_signed_url_is_read_and_never_shown(opened, faults, web, name):
 def test_a_stores_own_error_is_cleared_of_secrets(opened):
     class Talkative(MemoryFileSystem):
         def info(self, path, **options):
-            raise PermissionError(f"denied {path} with {self.storage_options}")
+            raise PermissionError(f"denied {path}, bucket {path.split('/')[:3]}, with {self.storage_options}")
 
     fsspec.register_implementation("talkative", Talkative, clobber=True)
     url, options = "talkative://ann:hun/ter2@bucket/a?token=hunter3", {"login": {"key": "hunter4"}}
     with pytest.raises(InputError, match="talkative://bucket/a cannot be read: denied") as refusal:
         opened(url, storage_options=options)
     shown = "".join(traceback.format_exception(refusal.value))
-    assert not any(secret in shown for secret in ("ter2", "hunter3", "hunter4"))
+    assert not any(secret in shown for secret in ("hun", "ter2", "ter3", "ter4"))
 
 
 @pytest.mark.parametrize(
