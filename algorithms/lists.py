@@ -35,6 +35,15 @@ def insert_offers(
             distances[target, place] = distance
 
 
+def share_found(listed: Floats, queries: Ints, distances: Floats) -> float:
+    """Recall, given the distance from each listed node to all as near as its list's end, itself included."""
+    order = np.lexsort((distances, queries))
+    starts = np.searchsorted(queries[order], np.arange(len(listed) + 1))
+    last_true = distances[order][np.minimum(starts[:-1] + listed.shape[1], starts[1:] - 1)]
+    wanted = np.minimum(np.diff(starts) - 1, listed.shape[1]).sum()
+    return float((listed <= last_true[:, None]).sum() / wanted)
+
+
 @kernel
 def first_denser(neighbors: Ints, density: Floats, rows: RowIds, places: Ints) -> None:
     """The place in each list of its first denser entry, or -1."""

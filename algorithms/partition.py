@@ -65,13 +65,12 @@ def shards_within(partition: Arrays, home: int, points: Floats, radii: Floats) -
 
 
 def border_queries(
-    partition: Arrays, home: int, points: Floats, neighbors: Ints, distances: Floats, exact: bool
+    partition: Arrays, home: int, points: Floats, radii: Floats, exact: bool
 ) -> tuple[Ints, Ints]:
-    """(point, shard) pairs: where to send each row to repair its local list.
+    """(point, shard) pairs: where to send each row to repair its local list, whose end is at its radius.
 
     Unless `exact`, the pairs least likely to yield a neighbour are left out.
     """
-    radii = distances[:, -1] if distances.shape[1] else np.zeros(len(points))
     if exact or not len(points):
         return shards_within(partition, home, points, radii)
     stride = 1 + len(points) // 2000

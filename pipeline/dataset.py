@@ -80,10 +80,10 @@ class Dataset:
         """As a task's argument: the column by slot, so that `values[neighbors]` works."""
         return exchange.exchange(self.job, graph.subscriptions, column)
 
-    def parents(self, graph: Graph, density: Column) -> Column:
+    def parents(self, graph: Graph, density: Column, exact: bool = True) -> Column:
         """The "parent" and "delta" of each node: its nearest denser node, and how far that is."""
         with self.job.progress.stage("delta"):
-            return find_parents(self.job, self.points, graph, density)
+            return find_parents(self.job, self.points, graph, density, exact)
 
     def follow(self, parents: Column) -> Column:
         return exchange.follow(self.job, self.points.starts, parents)

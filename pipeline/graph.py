@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 
 from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
-from peakscale.algorithms.lists import distinct, insert_offers
+from peakscale.algorithms.lists import distinct, insert_offers, share_found
 from peakscale.algorithms.neighbors import is_exact, search, self_neighbors
 from peakscale.algorithms.partition import border_queries
+from peakscale.algorithms.sampling import stratified_positions
 from peakscale.pipeline.columns import Column
-from peakscale.pipeline.exchange import subscribe
+from peakscale.pipeline.exchange import subscribe, take
 from peakscale.pipeline.job import Job, Mail
 from peakscale.pipeline.mail import Received
 from peakscale.pipeline.shard import Points
+
+RECALL_SAMPLE = 200
 
 
 @dataclass
@@ -44,35 +47,50 @@ def build_graph(job: Job, points: Points, k: int) -> Graph:
     exact = is_exact(points.engine, points.n_nodes)
     shard = (points.index, points.coordinates, points.rows)
     local, queries = job.send(_search_home, *shard, k, points.partition, points.shard_numbers, exact)
-    _, offers = job.send(_answer_queries, queries, *shard, points.first_nodes, k)
+    _, offers = job.send(_answer_queries, queries, *shard, points.first_nodes, k, exact)
     del queries
     merged = job.map(_merge_offers, local["neighbors"], local["distances"], points.rows, offers)
     del local, offers
     subscriptions = subscribe(job, points.starts, merged["halo"])
-    return Graph(
-        k, merged["neighbors"], merged["distances"], merged["halo"], subscriptions, 1.0 if exact else None
-    )
+    recall = 1.0 if exact else _measure_recall(job, points, merged["distances"])
+    return Graph(k, merged["neighbors"], merged["distances"], merged["halo"], subscriptions, recall)
+
+
+def _measure_recall(job: Job, points: Points, distances: Column) -> float:
+    """The share of a sample's true neighbours that its lists hold."""
+    nodes = stratified_positions(points.n_nodes, RECALL_SAMPLE, 0)
+    sample = take(job, points.starts, {"points": points.coordinates, "distances": distances}, nodes)
+    listed = sample["distances"]
+    shard = (points.index, points.coordinates, points.rows)
+    # One more than a list holds, as each node finds itself.
+    true = job.map(_search_exactly, *shard, sample["points"], listed[:, -1], listed.shape[1] + 1).gather()
+    return share_found(listed, true["query"], true["distance"])
+
+
+def _search_exactly(
+    index: Arrays, points: Floats, rows: RowIds, queries: Floats, radii: Floats, k: int
+) -> Arrays:
+    found, distances = search(index, points, rows, queries, k, radii, exact=True)
+    return {"query": np.nonzero(found >= 0)[0], "distance": distances[found >= 0]}
 
 
 def _search_home(
     index: Arrays, points: Floats, rows: RowIds, k: int, partition: Arrays | None, shard: int, exact: bool
 ) -> dict[str, Any]:
-    neighbors, distances = self_neighbors(index, points, rows, k)
+    neighbors, distances = self_neighbors(index, points, rows, k, exact)
     asking = to = np.empty(0, np.int32)
     if partition is not None:
-        asking, to = border_queries(partition, shard, points, neighbors, distances, exact)
+        asking, to = border_queries(partition, shard, points, distances[:, -1], exact)
     fields = {"point": points, "radius": distances[:, -1], "node": np.arange(len(points), dtype=np.int32)}
     return {"neighbors": neighbors, "distances": distances, "mail": Mail(to, fields, pick=asking)}
 
 
 def _answer_queries(
-    received: Received, index: Arrays, points: Floats, rows: RowIds, first_node: int, k: int
+    received: Received, index: Arrays, points: Floats, rows: RowIds, first_node: int, k: int, exact: bool
 ) -> Mail:
     answers = []
     for queries in received.batches():
-        found, distances = search(
-            index, points, rows, queries["point"], k, queries["radius"].astype(np.float64)
-        )
+        found, distances = search(index, points, rows, queries["point"], k, queries["radius"], exact)
         asked, place = np.nonzero(found >= 0)
         answers.append(
             (queries["sender"][asked], queries["node"][asked], found[asked, place], distances[asked, place])

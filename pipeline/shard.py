@@ -24,7 +24,9 @@ SHARD_BYTES = 128 << 20
 SHARD_ROWS = 500_000
 ONE_SHARD_ROWS = 12_000  # Below this, a second core does not pay for the border.
 MAX_SHARDS = 50_000
-SAMPLE_ROWS_PER_SHARD = 256
+SAMPLE_ROWS_PER_SHARD = 2000
+LEAST_SAMPLE_ROWS_PER_SHARD = 256
+SAMPLE_BYTES = 64 << 20
 
 
 @dataclass
@@ -96,7 +98,9 @@ def plan_partition(job: Job, blocks: Blocks, space: Space, shard_rows: int, seed
     n_shards = count_shards(blocks.n_usable, shard_rows)
     if n_shards == 1:
         return None
-    sample = space.place(sample_rows(job, blocks, SAMPLE_ROWS_PER_SHARD * max(n_shards, 16), seed))
+    affordable = SAMPLE_BYTES // (8 * len(space.center) * n_shards)
+    per_shard = min(max(affordable, LEAST_SAMPLE_ROWS_PER_SHARD), SAMPLE_ROWS_PER_SHARD)
+    sample = space.place(sample_rows(job, blocks, per_shard * n_shards, seed))
     firsts, _ = fold(sample)
     # Repeated rows take no room, so they should not leave the other shards too full or too many.
     n_shards = min(len(firsts), count_shards(blocks.n_usable * len(firsts) / len(sample), shard_rows))
@@ -198,11 +202,17 @@ def _settle(received: Received, copies: int, engine: str | None, seed: int) -> d
 
 def _arrange(columns: Arrays, members: Arrays, engine: str, seed: int) -> dict[str, Any]:
     """Keep the nodes in their index's order: near nodes are then near in memory, for every later stage."""
-    order, index = build_index(columns["coordinates"], engine, seed, columns["rows"])
+    order, points, index = build_index(columns["coordinates"], engine, seed, columns["rows"])
     places = np.empty(len(order), np.int32)
     places[order] = np.arange(len(order), dtype=np.int32)
-    arranged = {name: np.take(array, order, axis=0) for name, array in columns.items()}
-    return arranged | {"index": index, "members": members | {"node": places[members["node"]]}}
+    arranged = {
+        name: np.take(array, order, axis=0) for name, array in columns.items() if name != "coordinates"
+    }
+    return arranged | {
+        "coordinates": points,
+        "index": index,
+        "members": members | {"node": places[members["node"]]},
+    }
 
 
 def unfold(job: Job, origin: Origin, columns: dict[str, Column]) -> Column:

@@ -12,57 +12,76 @@ import numpy as np
 from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
 
 ENGINES = ("kdtree", "cells", "nndescent")
-# Every engine gives a shard of up to this many rows its true neighbours.
+# Every engine gives up to this many rows their true neighbours.
 EXACT_ROWS = 8192
 # A query from farther out is moved in to here, so that its squared distances fit a float32.
 FARTHEST = 1e15
 
 
 def choose_engine(shard_rows: int, n_features: int, k: int) -> str:
-    """The engine that costs least for a shard of this shape."""
-    return "kdtree" if n_features <= 16 else "cells"
+    """The engine that costs least for a shard of this shape. Exactness is worth twice the time.
 
-
-def is_exact(engine: str, shard_rows: int) -> bool:
-    """Whether shards of up to `shard_rows` rows get their true neighbours."""
-    return engine == "kdtree" or shard_rows <= EXACT_ROWS
-
-
-def build_index(points: Floats, engine: str, seed: int, rows: RowIds | None = None) -> tuple[Ints, Arrays]:
-    """The order in which to keep a shard's points, and the index over the points in that order.
-
-    Ties break by `rows`, which is by default the order of `points`.
+    The costs, in microseconds a row, are fitted to `benchmarks/knn.py engines`, whose data fills its
+    dimensions. pynndescent took several times as long as the cells at every shape, so it is never chosen.
     """
+    size, width = shard_rows / 200_000, n_features / 8
+    tree, cells = 4.6 * width**2.4 * size**0.7, 2.5 + 1.5 * width**0.7 * size**0.5
+    return "kdtree" if n_features <= 8 or (n_features <= 16 and tree <= 2 * cells) else "cells"
+
+
+def is_exact(engine: str, n_rows: int) -> bool:
+    """Whether a job of this many distinct rows gets their true neighbours."""
+    return engine == "kdtree" or n_rows <= EXACT_ROWS
+
+
+def build_index(points: Floats, engine: str, seed: int, rows: RowIds) -> tuple[Ints, Floats, Arrays]:
+    """An order that keeps near points together, the points in that order, and their index."""
     order, index = np.zeros(0, np.int64), {}
     if len(points):
-        order, index = import_module(f"{__name__}.{engine}").build(points, seed)
+        order, points, index = import_module(f"{__name__}.{engine}").build(points, seed)
     by_rank, ranks = np.empty((2, len(order)), np.int32)
-    by_rank[:] = np.argsort(order if rows is None else rows[order])
-    ranks[by_rank] = np.arange(len(order))
-    return order, index | {"engine": np.array([ENGINES.index(engine)]), "ranks": ranks, "by_rank": by_rank}
+    places = np.arange(len(order), dtype=np.int32)
+    by_rank[order] = places
+    by_rank[:] = by_rank[np.argsort(rows, kind="stable")]  # Quick, as rows mostly come sorted.
+    ranks[by_rank] = places
+    return (
+        order,
+        points,
+        index | {"engine": np.array([ENGINES.index(engine)]), "ranks": ranks, "by_rank": by_rank},
+    )
 
 
-def self_neighbors(index: Arrays, points: Floats, rows: RowIds, k: int) -> tuple[Ints, Floats]:
+def self_neighbors(index: Arrays, points: Floats, rows: RowIds, k: int, exact: bool) -> tuple[Ints, Floats]:
     """Each point's k nearest other points."""
     from peakscale.algorithms.neighbors.request import as_queries, as_targets, empty_lists
 
     if not len(points) or not k:
         return empty_lists(len(points), k)
     targets = as_targets(points, index["ranks"], index["by_rank"], rows)
-    return _engine(index).self_neighbors(index, targets, as_queries(points, rows=rows), k)
+    return _engine(index).self_neighbors(index, targets, as_queries(points, rows=rows), k, exact)
 
 
 def search(
-    index: Arrays, points: Floats, rows: RowIds, queries: Floats, k: int, radii: Floats
+    index: Arrays,
+    points: Floats,
+    rows: RowIds,
+    queries: Floats,
+    k: int,
+    radii: Floats,
+    exact: bool | None = None,
 ) -> tuple[Ints, Floats]:
-    """Each query's k nearest points at a distance of at most its radius."""
+    """Each query's k nearest points at a distance of at most its radius. Small shards default to `exact`."""
     from peakscale.algorithms.neighbors.request import as_queries, as_targets, empty_lists
 
     if not len(points) or not len(queries) or not k:
         return empty_lists(len(queries), k)
+    if max(queries.max(), -queries.min()) > FARTHEST:
+        queries = np.clip(queries, -FARTHEST, FARTHEST)
     targets = as_targets(points, index["ranks"], index["by_rank"], rows)
-    asked = as_queries(np.clip(queries, -FARTHEST, FARTHEST).astype(points.dtype, copy=False), radii)
-    return _engine(index).search(index, targets, asked, k, exact=False)
+    asked = as_queries(np.asarray(queries, points.dtype), radii)
+    return _engine(index).search(
+        index, targets, asked, k, len(points) <= EXACT_ROWS if exact is None else exact
+    )
 
 
 def nearest_denser(

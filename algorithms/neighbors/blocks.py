@@ -22,7 +22,7 @@ from peakscale.algorithms.neighbors.byte_product import (
     estimate_strip,
 )
 from peakscale.algorithms.neighbors.lanes import LANES, aligned, read_only
-from peakscale.algorithms.neighbors.request import Queries, Targets
+from peakscale.algorithms.neighbors.request import Queries, Targets, as_queries
 
 QUERY_ZERO = 64
 # Room for float32 rounding in a sum of squares.
@@ -60,20 +60,22 @@ def visit_all(n_blocks: int, n_queries: int) -> Ints:
 
 
 def start_lists(queries: Queries, k: int) -> Ints:
-    """Lists of keys in rows 1 on and columns 1 to k. The zeros before them let a list shift as one vector."""
-    lists = aligned((len(queries.limits) + 1, (k // LANES + 1) * LANES), np.int64)
-    lists[1:, 1:] = queries.limits[:, None]
+    """Empty lists of keys, widened to whole vectors."""
+    lists = aligned((len(queries.limits), -(-k // LANES) * LANES), np.int64)
+    lists[:] = queries.limits[:, None]
     return lists
 
 
 def read_lists(lists: Ints, k: int, targets: Targets) -> tuple[Ints, Floats]:
-    keys = lists[1:, 1 : k + 1]
-    ranks = keys.astype(np.int32)
-    found = targets.by_rank.take(ranks)
-    distances = (keys >> 32).astype(np.int32).view(np.float32)
+    ranks = lists[:, :k].astype(np.int32)
+    found, distances = targets.by_rank.take(ranks), key_distances(lists[:, :k])
     missing = ranks < 0
     found[missing], distances[missing] = -1, np.inf
     return found, distances
+
+
+def key_distances(keys: Ints) -> Floats:
+    return (keys >> 32).astype(np.int32).view(np.float32)
 
 
 def scan(
@@ -97,6 +99,13 @@ def within(blocks: Blocks, targets: Targets, queries: Queries) -> Ints:
     visits = visit_all(len(blocks.origins), len(queries.points))
     _run(blocks, targets, queries, visits, start_lists(queries, 1), 1, LIKELY_ERROR, None, marks)
     return marks
+
+
+def rank_candidates(targets: Targets, candidates: Ints, k: int) -> tuple[Ints, Floats]:
+    """Each point's list of its k nearest candidates, leaving out -1 and itself."""
+    lists = start_lists(as_queries(targets.points), k)
+    _rank(targets.points, targets.ranks, read_only(candidates, np.int32), lists)
+    return read_lists(lists, k, targets)
 
 
 def _tile(points: Floats) -> Array:
@@ -134,26 +143,26 @@ def _run(
 
 
 @inner_kernel
-def _difference(a: Floats, a_at: int, b: Floats, b_at: int, count: int) -> Array:
-    if count >= LANES:
-        return lanes.convert(lanes.load(a, a_at) - lanes.load(b, b_at), np.float32)
-    return lanes.convert(lanes.load_first(a, a_at, count) - lanes.load_first(b, b_at, count), np.float32)
-
-
-@inner_kernel
 def _quantize(
     points: Floats, point: int, origins: Floats, block: int, levels: float, zero: float, tile: Ints, row: int
 ) -> tuple[float, float]:
     """Write an offset as `zero` plus or minus up to `levels` steps; return its squared length and step."""
     width = points.shape[1]
-    squares = largest = lanes.splat(np.float32(0))
+    a, b, whole = point * width, block * width, (width - 1) // LANES * LANES
+    ends = lanes.load_first(points, a + whole, width - whole) - lanes.load_first(
+        origins, b + whole, width - whole
+    )
+    last = lanes.convert(ends, np.float32)
+    squares, low, high = last * last, last, last
+    for at in range(0, whole, LANES):
+        offset = lanes.convert(lanes.load(points, a + at) - lanes.load(origins, b + at), np.float32)
+        squares = squares + offset * offset
+        low, high = lanes.minimum(low, offset), lanes.maximum(high, offset)
+    step = max(lanes.greatest(lanes.maximum(high, low * -1)), 1e-30) / levels
     for at in range(0, width, LANES):
-        offset = _difference(points, point * width + at, origins, block * width + at, width - at)
-        squares = lanes.multiply_add(offset, offset, squares)
-        largest = lanes.maximum(largest, lanes.maximum(offset, offset * -1))
-    step = max(lanes.greatest(largest), 1e-30) / levels
-    for at in range(0, width, LANES):
-        offset = _difference(points, point * width + at, origins, block * width + at, width - at)
+        offset = last
+        if at < whole:
+            offset = lanes.convert(lanes.load(points, a + at) - lanes.load(origins, b + at), np.float32)
         # Adding 1.5 * 2**23 leaves the nearest integer in a float32's lowest bits.
         rounded = lanes.reinterpret(lanes.multiply_add(offset, 1 / step, 12582912 + zero), np.int32)
         lanes.store(tile, row * tile.shape[1] + at, lanes.convert(rounded, np.int8))
@@ -210,13 +219,37 @@ def _first_cut(estimates: Floats, start: int, stop: int, k: int) -> np.float32:
 
 
 @inner_kernel
-def _distance(a: Floats, i: int, b: Floats, j: int) -> float:
-    width = a.shape[1]
-    even = odd = lanes.splat(np.float32(0))
-    for at in range(0, width, LANES):  # Two sums take turns, so that neither waits for its last addition.
-        gap = _difference(a, i * width + at, b, j * width + at, width - at)
-        even, odd = odd, lanes.multiply_add(gap, gap, even)
-    return np.sqrt(lanes.total(even + odd))
+def _distance(first: Floats, i: int, second: Floats, j: int) -> float:
+    width = first.shape[1]
+    a, b, whole = i * width, j * width, (width - 1) // LANES * LANES
+    ends = lanes.load_first(first, a + whole, width - whole) - lanes.load_first(
+        second, b + whole, width - whole
+    )
+    gap = lanes.convert(ends, np.float32)
+    squares = gap * gap
+    for at in range(0, whole, LANES):
+        gap = lanes.convert(lanes.load(first, a + at) - lanes.load(second, b + at), np.float32)
+        squares = squares + gap * gap
+    return np.sqrt(lanes.total(squares))
+
+
+@inner_kernel
+def _insert(lists: Ints, query: int, distance: float, rank: int) -> None:
+    key = np.int64(lanes.reinterpret(distance, np.int32)) << 32 | rank
+    before = lanes.splat(np.int64(0))
+    for at in range(query * lists.shape[1], (query + 1) * lists.shape[1], LANES):
+        held = lanes.load(lists, at)
+        lanes.store(lists, at, lanes.minimum(held, lanes.maximum(lanes.shift_up(before, held), key)))
+        before = held
+
+
+@kernel
+def _rank(points: Floats, ranks: Ints, candidates: Ints, lists: Ints) -> None:
+    for point in range(len(points)):
+        for column in range(candidates.shape[1]):
+            other = candidates[point, column]
+            if other >= 0 and other != point:
+                _insert(lists, point, _distance(points, point, points, other), ranks[other])
 
 
 @kernel
@@ -254,12 +287,12 @@ def _scan(
             query, ahead = visitors[visitor], visitors[min(visitor + 4, n_visitors - 1)]
             for at in range(0, min(width, 512), LANES):
                 lanes.prefetch(queries.points, ahead * width + at)
-            lanes.prefetch(lists, (ahead + 1) * lists.shape[1] + k)
+            lanes.prefetch(lists, ahead * lists.shape[1] + k - 1)
             square, step = _quantize(
                 queries.points, query, blocks.origins, block, 63.0, float(QUERY_ZERO), tile, n_rows
             )
             length = np.sqrt(square)
-            worst = lanes.reinterpret(np.int32(lists[query + 1, k] >> 32), np.float32)
+            worst = lanes.reinterpret(np.int32(lists[query, k - 1] >> 32), np.float32)
             if length * SHRINK <= worst + blocks.radii[block]:
                 factors[n_rows, 0], factors[n_rows, 1] = -2 * step, -error * (length + step * error / 2)
                 factors[n_rows, 2], factors[n_rows, 3] = -error * step, square * SHRINK
@@ -275,7 +308,7 @@ def _scan(
                 query, start = visitors[row], row * estimates.shape[1]
                 done = np.float32(-np.inf)
                 while True:
-                    worst = lanes.reinterpret(np.int32(lists[query + 1, k] >> 32), np.float32)
+                    worst = lanes.reinterpret(np.int32(lists[query, k - 1] >> 32), np.float32)
                     limit = cut = np.float32(worst * worst / SHRINK + 1e-36 - factors[row, 3])
                     if done == -np.inf and limit == np.inf and not len(marks):
                         cut = _first_cut(estimates, start, start + n_strips * STRIP, k)
@@ -290,10 +323,11 @@ def _scan(
                             continue
                         while near:
                             hits[n_hits] = strip * STRIP + lanes.lowest_bit(near)
+                            lanes.prefetch(targets.points, (blocks.starts[block] + hits[n_hits]) * width)
                             n_hits, near = n_hits + 1, near & (near - 1)
                     for hit in range(n_hits):
                         point = blocks.starts[block] + hits[hit]
-                        if targets.rows[point] == queries.rows[query] or estimates[row, hits[hit]] > limit:
+                        if estimates[row, hits[hit]] > limit or targets.rows[point] == queries.rows[query]:
                             continue
                         if len(peaks) and not (
                             targets.density[point] > queries.density[query]
@@ -304,16 +338,9 @@ def _scan(
                         ):
                             continue
                         distance = _distance(queries.points, query, targets.points, point)
-                        key = np.int64(lanes.reinterpret(distance, np.int32)) << 32 | targets.ranks[point]
-                        for at in range(
-                            (query + 2) * lists.shape[1] - LANES,
-                            query * lists.shape[1] + lists.shape[1] - 1,
-                            -LANES,
-                        ):
-                            shifted = lanes.maximum(lanes.load(lists, at - 1), key)
-                            lanes.store(lists, at, lanes.minimum(lanes.load(lists, at), shifted))
+                        _insert(lists, query, distance, targets.ranks[point])
                         if n_hits > k + 3:
-                            worst = lanes.reinterpret(np.int32(lists[query + 1, k] >> 32), np.float32)
+                            worst = lanes.reinterpret(np.int32(lists[query, k - 1] >> 32), np.float32)
                             limit = np.float32(worst * worst / SHRINK + 1e-36 - factors[row, 3])
                     if not cut < limit:
                         break

@@ -14,13 +14,15 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Arrays, Floats, Ints
 from peakscale.algorithms.kernel import kernel
-from peakscale.algorithms.neighbors import EXACT_ROWS, blocks
+from peakscale.algorithms.neighbors import blocks
 from peakscale.algorithms.neighbors.blocks import Blocks
 from peakscale.algorithms.neighbors.byte_product import STRIP
 from peakscale.algorithms.neighbors.lanes import read_only
 from peakscale.algorithms.neighbors.request import Queries, Targets, as_queries, as_targets, empty_lists
 
-RECALL = 0.98
+RECALL = 0.975
+# Up to this many points, scanning every cell costs no more than choosing among them.
+SCAN_ALL_POINTS = 1500
 CALIBRATION_QUERIES, CALIBRATION_NEIGHBORS = 256, 15
 SAMPLE_PER_CELL, LLOYD_STEPS = 32, 4
 CENTERS_PER_BLOCK = 8 * STRIP
@@ -49,7 +51,7 @@ class Centers(NamedTuple):
         return np.hstack([blocks.within(self.coded, self.targets, queries) for queries in batches])
 
 
-def build(points: Floats, seed: int) -> tuple[Ints, Arrays]:
+def build(points: Floats, seed: int) -> tuple[Ints, Floats, Arrays]:
     rng = np.random.default_rng(seed)
     centers = _code_centers(_kmeans(points, max(1, min(round(len(points) ** 0.5), len(points) // 128)), rng))
     homes, depths = centers.nearest(points)
@@ -60,15 +62,17 @@ def build(points: Floats, seed: int) -> tuple[Ints, Arrays]:
     index = cells._asdict() | {f"center_{name}": array for name, array in centers.coded._asdict().items()}
     index["depths"] = depths[order]
     index["mean_radii"] = np.bincount(homes, depths, len(sizes)) / np.maximum(sizes, 1)
-    index["reach"] = np.array([_calibrate(index, ordered, rng) if len(points) > EXACT_ROWS else np.inf])
-    return order, index
+    index["reach"] = np.array([_calibrate(index, ordered, rng) if len(points) > SCAN_ALL_POINTS else np.inf])
+    return order, ordered, index
 
 
-def self_neighbors(index: Arrays, targets: Targets, queries: Queries, k: int) -> tuple[Ints, Floats]:
+def self_neighbors(
+    index: Arrays, targets: Targets, queries: Queries, k: int, exact: bool
+) -> tuple[Ints, Floats]:
     found, distances = empty_lists(len(queries.points), k)
     homes = _stored_homes(index)
     for part in _batches(queries.points, BATCH_BYTES, k):
-        lists = _probe(index, targets, queries.take(part), homes[part], index["depths"][part], k, False)
+        lists = _probe(index, targets, queries.take(part), homes[part], index["depths"][part], k, exact)
         found[part], distances[part] = blocks.read_lists(lists, k, targets)
     return found, distances
 
@@ -101,7 +105,7 @@ def _probe(
     home_visits[at_home] = home_bits
     blocks.scan(cells, targets, queries, home_visits, lists, k, exact, peaks)
     if not exact:
-        bounds = (lists[1:, k] >> 32).astype(np.int32).view(np.float32)
+        bounds = blocks.key_distances(lists[:, k - 1])
         room = reach * _scale(index, homes, bounds)
         visits = _stored_centers(index).within(queries.points, np.sqrt(depths.astype(np.float64) ** 2 + room))
     visits[at_home] &= ~home_bits

@@ -17,16 +17,19 @@ MAX_DEPTH = 32
 PACKET_LEAVES = 32
 
 
-def build(points: Floats, seed: int) -> tuple[Ints, Arrays]:
+def build(points: Floats, seed: int) -> tuple[Ints, Floats, Arrays]:
     n_nodes = 2 * -(-len(points) // LANES) - 1
     keys = np.arange(len(points))
     spans, axes, cuts = np.zeros((n_nodes, 2), np.int64), np.zeros(n_nodes, np.int32), np.zeros(n_nodes)
     boxes = np.empty((n_nodes, 2, points.shape[1]))
     _split(read_only(points, np.float64), keys, spans, axes, cuts, boxes)
-    return keys & NO_RANK, {"spans": spans, "axes": axes, "cuts": cuts, "boxes": boxes}
+    order = keys & NO_RANK
+    return order, points.take(order, axis=0), {"spans": spans, "axes": axes, "cuts": cuts, "boxes": boxes}
 
 
-def self_neighbors(index: Arrays, targets: Targets, queries: Queries, k: int) -> tuple[Ints, Floats]:
+def self_neighbors(
+    index: Arrays, targets: Targets, queries: Queries, k: int, exact: bool
+) -> tuple[Ints, Floats]:
     return _find(index, targets, queries, k, np.arange(len(queries.points)) // LANES)
 
 

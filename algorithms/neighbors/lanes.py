@@ -225,6 +225,16 @@ def reinterpret(typing: Any, values: Any, dtype: Any) -> Any:
     return result(values, dtype), emit
 
 
+@intrinsic
+def shift_up(typing: Any, before: Any, values: Any) -> Any:
+    """`values` moved up one lane, with the last lane of `before` in the first."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return pick(builder, args[0], range(LANES - 1, 2 * LANES - 1), args[1])
+
+    return values(values, values), emit
+
+
 def _reduction(combine: Callable[..., Any]) -> Any:
     def reduce_lanes(typing: Any, values: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

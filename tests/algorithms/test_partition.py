@@ -69,9 +69,9 @@ def test_inexact_border_queries_are_fewer_and_miss_few_links():
     sent = {exact: np.eye(16, dtype=bool)[homes] for exact in (True, False)}
     for home in range(16):
         mine = np.flatnonzero(homes == home)
-        local = np.sort(table[np.ix_(mine, mine)])[:, :15]
+        local = np.sort(table[np.ix_(mine, mine)])[:, 14]
         for exact in sent:
-            members, shards = border_queries(partition, home, points[mine], None, local, exact)
+            members, shards = border_queries(partition, home, points[mine], local, exact)
             sent[exact][mine[members], shards] = True
     wanted = homes[np.argpartition(table, 15)[:, :15]]
     assert np.take_along_axis(sent[True], wanted, 1).all()
@@ -82,5 +82,5 @@ def test_inexact_border_queries_are_fewer_and_miss_few_links():
 def test_a_row_with_a_short_list_goes_everywhere():
     points = blobs(4000, 24, np.random.default_rng(0))
     partition = build_partition(points, 20, 0)
-    members, _ = border_queries(partition, 3, points, None, np.full((4000, 2), np.inf), exact=False)
+    members, _ = border_queries(partition, 3, points, np.full(4000, np.inf), exact=False)
     assert (np.bincount(members) == 19).all()

@@ -29,9 +29,10 @@ def draw(kind, n, width, rng):
 
 def indexed(points, engine, rng):
     rows = rng.permutation(len(points)) * 2**33
-    order, index = neighbors.build_index(points, engine, 0, rows)
+    order, ordered, index = neighbors.build_index(points, engine, 0, rows)
     assert np.array_equal(np.sort(order), np.arange(len(points)))
-    return index, points[order], rows[order]
+    assert np.array_equal(ordered, points[order])
+    return index, ordered, rows[order]
 
 
 def pairwise(queries, points):
@@ -68,7 +69,7 @@ def test_small_shards_match_a_dense_table(engine, width, kind, n, k, seed):
 
     table = pairwise(points, points)
     np.fill_diagonal(table, np.inf)
-    check(*neighbors.self_neighbors(index, points, rows, k), table, rows, exact_bits)
+    check(*neighbors.self_neighbors(index, points, rows, k, exact=True), table, rows, exact_bits)
 
     density = rng.integers(0, 9, len(points)).astype(float)
     denser = (density > density[:, None]) | ((density == density[:, None]) & (rows < rows[:, None]))
@@ -96,7 +97,7 @@ def test_large_shards_keep_their_recall_and_find_stored_points(kind):
     rng = np.random.default_rng(0)
     index, points, rows = indexed(draw(kind, 12_000, 24, rng), "cells", rng)
     assert not neighbors.is_exact("cells", len(points))
-    found, _ = neighbors.self_neighbors(index, points, rows, 15)
+    found, _ = neighbors.self_neighbors(index, points, rows, 15, exact=False)
     assert recall(found, points, np.arange(0, len(points), 40), 15) > 0.96
 
     found, distances = neighbors.search(index, points, rows, points, 1, np.full(len(points), np.inf))
@@ -132,8 +133,8 @@ def test_a_pair_has_one_distance_in_every_shard(engine, width):
     points = draw("normal", 600, width, rng)
     tables = []
     for stored, queries in ((points[:300], points[300:]), (points[300:], points[:300])):
-        order, index = neighbors.build_index(stored, engine, 0)
-        found, distances = neighbors.search(index, stored[order], order, queries, 300, np.full(300, np.inf))
+        order, ordered, index = neighbors.build_index(stored, engine, 0, np.arange(300))
+        found, distances = neighbors.search(index, ordered, order, queries, 300, np.full(300, np.inf))
         tables.append(np.take_along_axis(distances, np.argsort(order[found]), 1))
     assert np.array_equal(tables[0], tables[1].T)
 
