@@ -66,7 +66,7 @@ def overview(job: Job, model: Model) -> Arrays:
     sample = _rows_of(sample, np.lexsort((sample["row"], sample["draw"], ~sample["is_even"])))
     parts = {"map": _map(data, model, sample, n_listed), "trait": _traits(data, features, sample, n_listed)}
     if "density" in columns and "delta" in columns:
-        parts["decision"] = _decision_graph(sample, notable, centers, is_log)
+        parts["decision"] = _decision_graph(sample, notable, clustering.centers, is_log)
     if tree_nodes is not None:
         parts["tree"] = {"cluster": notable["cluster"][np.searchsorted(notable["node"], tree_nodes)]}
     return {f"{part}_{name}": values for part, arrays in parts.items() for name, values in arrays.items()}
@@ -161,7 +161,7 @@ def _decision_graph(sample: Arrays, notable: Arrays, centers: RowIds, is_log: bo
     top = portrait.outstanding(
         notable["density"], notable["delta"], is_log, notable["row"], OUTSTANDING_NODES
     )
-    top = np.concatenate([top, np.searchsorted(notable["node"], centers)])
+    top = np.concatenate([top, np.searchsorted(notable["node"], centers[:LISTED_CLUSTERS])])
     graph = {
         name: np.concatenate([sample[name][:DECISION_SAMPLE_NODES], notable[name][top]]) for name in names
     }

@@ -142,7 +142,8 @@ class Plot {
       const center = (spans[i][0] + spans[i][1]) / 2, perShare = lengths[i] * this.zoom;
       const middle = warps[i](axis.start) + this.middle[i] * extents[i], perUnit = perShare / extents[i];
       const ends = spans[i].map((pixel) => middle + (pixel - center) / perUnit);
-      const ticks = ticksOf(axis, ...ends, Math.max(2, Math.abs(spans[i][1] - spans[i][0]) / (i ? 36 : 70)));
+      const ticks = ticksOf(axis, ...ends, Math.max(2, Math.abs(spans[i][1] - spans[i][0]) / (i ? 36 : 70)))
+        .filter((tick) => (tick - axis.start) * (tick - axis.end) <= 0); // No latitude of 120.
       // Zero on a log axis lies just past the edge.
       const at = (value) => (axis.log && value <= 0 ? spans[i][0] + (i ? 9 : -9) : center + (warps[i](value) - middle) * perUnit);
       return { center, perShare, ticks, at };
