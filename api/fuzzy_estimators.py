@@ -12,7 +12,7 @@ from peakscale.algorithms.arrays import Floats
 from peakscale.algorithms.errors import InputError
 from peakscale.clusterer import Clusterer
 from peakscale.pipeline.methods import fcm
-from peakscale.pipeline.methods.fuzzy_options import FcmOptions
+from peakscale.pipeline.methods.fuzzy_options import AmmfDsdOptions, FcmOptions
 from peakscale.pipeline.model import Model
 from peakscale.pipeline.shard import unfold
 from peakscale.session import deliver
@@ -76,6 +76,30 @@ class FuzzyCMeans(FuzzyCenters, FcmOptions):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
         """Cluster NumPy, pandas, Polars, Arrow or Dask data. A row of weight 2 pulls like two rows."""
         return self._fit(X, None if sample_weight is None else _checked_weights(sample_weight))
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class AMMFDSD(Clusterer, AmmfDsdOptions):
+    """Fuzzy c-medoids on a density-sensitive distance (Wang, Wang and Du): clusters of any shape.
+
+    An edge of length d in the neighbour graph costs exp(r d) - 1, so that many short hops beat one long one.
+    Rows are the centres, and the silhouette picks their count. Above `n_landmarks` distinct rows the
+    centres and the count are chosen on a sample, joined by shortest paths through all the rows, so time
+    and memory grow about in step with the rows. The paper's own settings are `seeding="max-min"`,
+    `count_search="bounded"` and a given `r`.
+
+    After `fit`: `labels_` and `strength_` per row, in the form of the input; `n_clusters_`,
+    `center_indices_`, `cluster_centers_`, `r_`, `silhouette_` and `n_iter_`.
+    """
+
+    method: ClassVar[str] = "ammf-dsd"
+
+    def _describe(self, model: Model) -> None:
+        found = model.clustering
+        self.cluster_centers_ = model.points.space.restore(found.per_cluster["center"])
+        self.r_ = found.details["r"]
+        self.silhouette_ = found.details["silhouette"]
+        self.n_iter_ = found.details["n_iter"]
 
 
 def _checked_weights(given: Any) -> Floats:

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from peakscale.algorithms.errors import InputError
-from peakscale.pipeline.options import Options, clusters_option, option
+from peakscale.pipeline.options import Options, clusters_option, neighbors_option, option
 
 MAX_FUZZINESS = 20  # Memberships are all but equal long before this, and their powers would vanish.
+MAX_LANDMARKS = 4096  # The client holds a few matrices of landmarks by landmarks.
 
 
 def fuzziness_option(default: float | None, help: str) -> Any:
@@ -47,3 +48,42 @@ class FcmOptions(FcmLoopOptions):
 @dataclass(kw_only=True, repr=False, eq=False)
 class AmmfDsdOptions(Options):
     n_clusters: int | None = clusters_option()
+    n_neighbors: int = neighbors_option(10)
+    r: float | None = option(
+        None,
+        float,
+        "An edge of length d costs exp(r d) - 1. By default r comes from the distances between neighbours.",
+        above=0,
+    )
+    m: float = fuzziness_option(2.0, "Fuzziness.")
+    max_iter: int = iterations_option()
+    seeding: str = option(
+        "greedy",
+        str,
+        "Each next seed is the row that shortens the distances most, or the paper's farthest row.",
+        choices=("greedy", "max-min"),
+    )
+    count_search: str = option(
+        "extended",
+        str,
+        "Whether to try counts past affinity propagation's while the silhouette holds up, or stop at it "
+        "as the paper does.",
+        choices=("extended", "bounded"),
+    )
+    n_landmarks: int = option(
+        1024,
+        int,
+        "The rows among which centres are chosen. With no more distinct rows than this, nothing is sampled.",
+        flag="landmarks",
+        least=2,
+        most=MAX_LANDMARKS,
+    )
+
+    def refuse_conflicts(self) -> None:
+        if self.n_clusters and self.count_search != "extended":
+            raise InputError("count_search chooses the count, so it cannot go with n_clusters.")
+        if self.n_clusters and self.n_clusters > self.n_landmarks:
+            raise InputError(
+                f"{self.n_clusters:,} clusters need as many landmarks, and n_landmarks (--landmarks) is "
+                f"{self.n_landmarks:,}. It can be up to {MAX_LANDMARKS:,}."
+            )

@@ -1,0 +1,33 @@
+"""The silhouette (Rousseeuw, 1987) of a weighted sample."""
+
+import numpy as np
+
+from peakscale.algorithms.arrays import Floats, Ints
+
+
+def pair_distances(points: Floats) -> Floats:
+    """By differences: a matrix product would lose the distances between close points."""
+    points = points.astype(np.float64)
+    squares = np.zeros((len(points), len(points)))
+    for row in range(1, len(points)):
+        offsets = points[:row] - points[row]
+        squares[row, :row] = np.einsum("ij,ij->i", offsets, offsets)
+    return np.sqrt(squares + squares.T)
+
+
+def silhouettes(distances: Floats, labels: Ints, weights: Floats, own_weights: Floats) -> Floats:
+    """Each point's silhouette: 0 if it is alone in its cluster, or if there is one cluster.
+
+    A point may stand for several equal rows. `own_weights` is the weight of one of them.
+    """
+    labels, points = np.unique(labels, return_inverse=True)[1], np.arange(len(labels))
+    if not labels.any():
+        return np.zeros(len(labels))
+    sums = ((np.arange(labels.max() + 1)[:, None] == labels) * weights) @ distances
+    masses = np.bincount(labels, weights)
+    others = masses[labels] - own_weights
+    alone = others <= 1e-9 * own_weights
+    inside = sums[labels, points] / np.where(alone, 1, others)
+    sums[labels, points] = np.inf
+    outside = (sums / masses[:, None]).min(axis=0)
+    return np.where(alone, 0, (outside - inside) / np.maximum(np.maximum(inside, outside), 1e-300))
