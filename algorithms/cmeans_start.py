@@ -6,6 +6,7 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Floats, Ints
 from peakscale.algorithms.cmeans import center_gaps, center_sums, converge, rank_centers
+from peakscale.algorithms.silhouette import SILHOUETTE_MARGIN, pair_distances, silhouettes
 
 # The values of 1 / (m - 1) that are tried. Whole powers are the quickest.
 SHARPNESS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024)
@@ -15,12 +16,18 @@ MOST_MERGED = 1024  # Merging is quadratic in the seeds.
 TRIAL_ITERATIONS = 100
 TRIAL_TOL = 1e-3
 SEED_ITERATIONS = 10
+COUNT_ITERATIONS = 3
+ROWS_PER_CLUSTER = 8  # With fewer, any split looks good.
+JUDGED_POINTS = 1024
+JUDGED_PER_CLUSTER = 8
 
 
 @dataclass
 class Sample:
     points: Floats
     weights: Floats
+    row_weight: float  # That of one sampled row. A heavier point stands for several equal rows.
+    partial: bool = False
 
     def settle(
         self, centers: Floats, m: float, max_iter: int = TRIAL_ITERATIONS, tol: float = TRIAL_TOL
@@ -86,13 +93,39 @@ class Starts:
         return self.sample.settle(merged, 1, max_iter)
 
 
+def choose_count(sample: Sample, most: int, seed: int) -> int:
+    """Of the counts whose silhouette is close to the best, the one of highest Calinski-Harabasz index.
+
+    The silhouette alone tends to join near clusters, and the index alone to split uneven ones.
+    """
+    n_rows = sample.weights.sum() / sample.row_weight
+    most = min(most, len(sample.points), max(2, int(n_rows / ROWS_PER_CLUSTER)))
+    if most <= 2:
+        return most
+    starts = Starts(sample, most, seed)
+    n_judged = min(len(sample.points), max(JUDGED_POINTS, JUDGED_PER_CLUSTER * most))
+    judged = np.arange(n_judged) * len(sample.points) // n_judged
+    distances, weights = pair_distances(sample.points[judged]), sample.weights[judged]
+    scatters, scores = np.zeros((2, most))
+    for count in range(1, most + 1):
+        labels, lengths = sample.nearest(starts.centers(count, COUNT_ITERATIONS))
+        scatters[count - 1] = sample.weights @ lengths**2
+        each = silhouettes(distances, labels[judged], weights, np.full(n_judged, sample.row_weight))
+        scores[count - 1] = np.average(each, weights=weights)
+    counts, within, scores = np.arange(2, most + 1), scatters[1:], scores[1:]
+    index = (scatters[0] / np.maximum(within, 1e-100 * scatters[0]) - 1) * (n_rows - counts) / (counts - 1)
+    close = scores >= scores.max() - SILHOUETTE_MARGIN * abs(scores.max())
+    return int(counts[close][np.argmax(index[close])])
+
+
 def has_collapsed(gaps: Floats, radii: Floats) -> bool:
     """Whether two centres all but coincide. `radii` is the mean distance from each centre to its rows."""
     return bool(np.any(gaps <= COLLAPSED_GAP * radii))
 
 
 def fit_fuzziness(sample: Sample, start: Floats) -> float:
-    """The largest m, up to the usual 2, that leaves each centre near where k-means puts it.
+    """The largest m, up to the usual 2, that leaves each centre near where k-means puts it, and
+    the average row with most of its membership in one cluster.
 
     A larger m lets the rows of other clusters pull a centre away: in many dimensions, onto the mean.
     """
@@ -100,6 +133,9 @@ def fit_fuzziness(sample: Sample, start: Floats) -> float:
     allowed = MOST_DRIFT * center_gaps(hard)
     for sharpness in SHARPNESS:
         m = 1 + 1 / sharpness
+        leading = rank_centers(sample.points, hard, m)["memberships"][0]
+        if np.average(leading, weights=sample.weights) <= 0.5:
+            continue
         if np.any(np.linalg.norm(sample.settle(hard, m) - hard, axis=1) > allowed):
             continue
         reached = sample.settle(start, m)

@@ -56,7 +56,7 @@ def _link(neighbors: Ints, distances: Floats, rate: float, cursors: Ints, ends: 
 
 
 def edges_of_lists(neighbors: Ints, distances: Floats, rate: float, n_nodes: int) -> Edges:
-    """Each entry of the lists, in both directions. The lists are those of the first nodes, and -1 pads them."""
+    """Each entry of the first nodes' lists, which -1 pads, in both directions."""
     lists = read_only(neighbors, np.int32), read_only(distances, np.float32), float(rate)
     starts = np.zeros(n_nodes + 1, np.int64)
     _link(*lists, starts[1:], np.empty(0, np.int32), np.empty(0))

@@ -3,6 +3,9 @@
 import numpy as np
 
 from peakscale.algorithms.arrays import Floats, Ints
+from peakscale.algorithms.kernel import kernel
+
+SILHOUETTE_MARGIN = 0.05  # The silhouette favours coarse splits, so one this close to the best is as good.
 
 
 def pair_distances(points: Floats) -> Floats:
@@ -15,6 +18,14 @@ def pair_distances(points: Floats) -> Floats:
     return np.sqrt(squares + squares.T)
 
 
+@kernel
+def _sum_by_cluster(distances: Floats, labels: Ints, weights: Floats, sums: Floats) -> None:
+    for point in range(len(labels)):
+        total, row, weight = sums[labels[point]], distances[point], weights[point]
+        for other in range(len(row)):
+            total[other] += weight * row[other]
+
+
 def silhouettes(distances: Floats, labels: Ints, weights: Floats, own_weights: Floats) -> Floats:
     """Each point's silhouette: 0 if it is alone in its cluster, or if there is one cluster.
 
@@ -23,7 +34,8 @@ def silhouettes(distances: Floats, labels: Ints, weights: Floats, own_weights: F
     labels, points = np.unique(labels, return_inverse=True)[1], np.arange(len(labels))
     if not labels.any():
         return np.zeros(len(labels))
-    sums = ((np.arange(labels.max() + 1)[:, None] == labels) * weights) @ distances
+    sums = np.zeros((labels.max() + 1, len(labels)))
+    _sum_by_cluster(distances, labels, weights, sums)
     masses = np.bincount(labels, weights)
     others = masses[labels] - own_weights
     alone = others <= 1e-9 * own_weights

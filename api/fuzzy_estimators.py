@@ -17,6 +17,8 @@ from peakscale.pipeline.model import Model
 from peakscale.pipeline.shard import unfold
 from peakscale.session import deliver
 
+HEAVIEST = 1e100  # Weighted sums of squares still fit a float64.
+
 
 class FuzzyCenters(Clusterer):
     """The attributes of an estimator whose method ends in fuzzy c-means."""
@@ -109,9 +111,9 @@ def _checked_weights(given: Any) -> Floats:
         raise InputError(f"sample_weight must hold numbers: {error}") from None
     if weights.ndim != 1:
         raise InputError(f"sample_weight must hold one number per row, not have the shape {weights.shape}.")
-    if not (usable := np.isfinite(weights) & (weights >= 0)).all():
+    if not (usable := (weights >= 0) & (weights <= HEAVIEST)).all():
         row = int(np.argmin(usable))
-        raise InputError(f"sample_weight, row {row}: {weights[row]} is not a finite number of at least 0.")
-    if not weights.any():
+        raise InputError(f"sample_weight, row {row}: {weights[row]} is not a number from 0 to {HEAVIEST:g}.")
+    if not (weights > 1 / HEAVIEST).any():
         raise InputError("sample_weight is zero for every row. At least one weight must be above zero.")
     return weights

@@ -40,7 +40,7 @@ class PathSearch:
         return state
 
     def regions(self, nodes: RowIds, coordinates: Floats) -> Column:
-        """Give every node to the nearest of the given ones, by a straight edge where the graph has no path."""
+        """Give every node to the nearest of the given ones, by a straight edge if the graph has no path."""
         job, points = self.data.job, self.data.points
         state = self.spread(job.map(_plant, points.rows, self.graph.halo, points.first_nodes, nodes))
         if not job.map(_count_stranded, state).total():

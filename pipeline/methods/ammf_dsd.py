@@ -16,7 +16,7 @@ import numpy as np
 from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
 from peakscale.algorithms.medoids import Medoids, densest, memberships, seeds, settle_medoids
 from peakscale.algorithms.paths import SHORTEST_EDGE, all_pairs, edges_of_matrix, join, spanning_tree
-from peakscale.algorithms.silhouette import pair_distances, silhouettes
+from peakscale.algorithms.silhouette import SILHOUETTE_MARGIN, pair_distances, silhouettes
 from peakscale.pipeline.columns import Column
 from peakscale.pipeline.dataset import Clustering, Dataset
 from peakscale.pipeline.graph import Graph
@@ -29,7 +29,6 @@ from peakscale.pipeline.paths import PathSearch
 GENTLE, STEEP = 1.0, 16.0
 RATE_RANGE = (1e-60, 1e60)  # In working units. Beyond it the distances no longer change.
 AFFINITY_NODES = 400
-SILHOUETTE_MARGIN = 0.05  # The silhouette favours coarse splits, so a finer one this close to the best wins.
 MOST_TRIED = 256
 CHUNK_VALUES = 1 << 16
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Arrays, Floats, RowIds
 from peakscale.algorithms.cmeans import center_gaps, center_sums, converge, rank_centers
-from peakscale.algorithms.cmeans_start import Sample, Starts, fit_fuzziness, has_collapsed
+from peakscale.algorithms.cmeans_start import Sample, Starts, choose_count, fit_fuzziness, has_collapsed
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.space import Space, survey
 from peakscale.pipeline.dataset import Clustering, Dataset
@@ -18,6 +18,7 @@ from peakscale.pipeline.methods.fuzzy_options import FcmLoopOptions, FcmOptions
 SAMPLE_NODES = 4096
 SAMPLE_NODES_PER_CLUSTER = 64
 SAMPLE_VALUES = 1 << 24
+COUNT_LIMITS = (64, 256)  # The second is searched only if the best count is near the first.
 REACH_MARGIN = 1.5  # A new row is noise if it is this many times as far out as its cluster's farthest row.
 
 log = logging.getLogger("peakscale")
@@ -26,10 +27,14 @@ log = logging.getLogger("peakscale")
 def fit(data: Dataset, options: FcmOptions) -> Clustering:
     if options.init is not None:
         return iterate(data, _placed(options.init, data.points.space, data.points.n_nodes), options)
-    count = options.n_clusters or 8
+    count = options.n_clusters or _count(data)
     sample = _sample(data, count)
+    if count > len(sample.points):
+        raise InputError(f"{count:,} clusters are more than the distinct rows whose weight is above zero.")
     start = Starts(sample, count, data.seed).centers(count)
     m = options.m or fit_fuzziness(sample, start)
+    if sample.partial:
+        start = sample.settle(start, m)  # This saves passes over all the rows.
     return _iterate(data, start, m, options)
 
 
@@ -84,10 +89,23 @@ def _placed(init: Any, space: Space, n_nodes: int) -> Floats:
     return placed
 
 
+def _count(data: Dataset) -> int:
+    for most in COUNT_LIMITS:
+        count = choose_count(_sample(data, most), most, data.seed)
+        if count < 0.75 * most:
+            break
+    return count
+
+
 def _sample(data: Dataset, count: int) -> Sample:
     affordable = max(2 * count, SAMPLE_VALUES // data.points.width)
-    drawn = data.sample(min(max(SAMPLE_NODES, SAMPLE_NODES_PER_CLUSTER * count), affordable))
-    return Sample(drawn["coordinates"], drawn["weights"])
+    size = min(max(SAMPLE_NODES, SAMPLE_NODES_PER_CLUSTER * count), affordable)
+    drawn = data.sample(size)
+    points, weights = drawn["coordinates"], drawn["weights"]
+    if len(points) == size:
+        return Sample(points, weights, weights.min(), partial=True)
+    order = np.lexsort(points.T)  # These are all the rows, and so their order need not matter.
+    return Sample(points[order], weights[order], min(weights.min(), 1.0))
 
 
 def _iterate(data: Dataset, start: Floats, m: float, options: FcmLoopOptions) -> Clustering:
