@@ -9,6 +9,7 @@ from peakscale.algorithms.neighbors.lanes import read_only
 SHORTEST = 1e-30  # Distinct rows can be nearer than a float32 can say.
 MAX_DIMENSION = 100.0
 NEIGHBORS_PER_DIMENSION = 7
+NEIGHBORS_PER_LOG_ROWS = 1.75  # The widest chance gap in a cluster grows with the log of its rows.
 
 
 def dimension_sums(distances: Floats, k: int) -> Floats:
@@ -26,8 +27,9 @@ def dimension_from(sums: Floats, width: int) -> float:
 
 
 def suited_neighbors(dimension: float, n_nodes: int, most: int) -> int:
-    """Enough to surround a row, and no more: along a curve, longer lists reach the next curve."""
-    return int(np.clip(round(min(NEIGHBORS_PER_DIMENSION * dimension, n_nodes**0.5)), 5, most))
+    """Enough to surround a row and to span chance gaps, and no more: longer lists reach other clusters."""
+    enough = max(NEIGHBORS_PER_DIMENSION * dimension, NEIGHBORS_PER_LOG_ROWS * np.log(n_nodes))
+    return int(np.clip(round(min(enough, n_nodes**0.5)), 5, most))
 
 
 def knn_density(neighbors: Ints, distances: Floats, weights: Floats, k: int, dimension: float) -> Floats:

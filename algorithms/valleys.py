@@ -16,8 +16,9 @@ from peakscale.algorithms.arrays import Arrays, Floats, Ints
 from peakscale.algorithms.kernel import kernel
 from peakscale.algorithms.neighbors.lanes import read_only
 
-DROP_WEIGHT = 5.0
-SHALLOW, DEEP = 2.5, 4.75  # Below the first no valley parts two regions, and above the second every one does.
+DROP_WEIGHT = 4.0
+SHALLOW = 2.5  # Chance alone digs valleys this deep.
+DEEP = 3.5  # It seldom digs deeper than this, plus the log of how many neighbourhoods wide the data is.
 LEVEL_STEPS = 1024  # Levels are whole steps, so that their sums are exact in any order.
 
 
@@ -101,10 +102,11 @@ def merge_regions(table: Arrays, centers: Floats, k: int, dimension: float) -> A
     return {"into": found[:, 0].astype(np.int32), "gone": found[:, 1].astype(np.int32), "depth": found[:, 2]}
 
 
-def count_apart(merges: Arrays) -> int:
-    """Stop merging at the widest gap in the depths that lie between SHALLOW and DEEP."""
-    depths = np.clip(np.maximum.accumulate(merges["depth"]), SHALLOW, DEEP)
-    return len(depths) + 1 - int(np.argmax(np.diff(np.concatenate([[SHALLOW], depths, [DEEP]]))))
+def count_apart(merges: Arrays, n_neighborhoods: float, dimension: float) -> int:
+    """Stop merging at the widest gap among the depths that are neither plainly shallow nor plainly deep."""
+    deep = DEEP + np.log(max(n_neighborhoods, 1)) / max(dimension, 2)
+    depths = np.clip(np.maximum.accumulate(merges["depth"]), SHALLOW, deep)
+    return len(depths) + 1 - int(np.argmax(np.diff(np.concatenate([[SHALLOW], depths, [deep]]))))
 
 
 def groups_at(merges: Arrays, count: int) -> Ints:

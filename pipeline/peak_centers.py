@@ -140,7 +140,8 @@ def group_by_valleys(peaks: Peaks, n_candidates: int, k: int, count: int | None 
         return valleys.merge_regions(table, peaks.take(top["node"])["point"], k, dimension(data, graph))
 
     merges = data.remember(f"{peaks.density.key}-valleys-{n_candidates}-{k}", merge)
-    groups = valleys.groups_at(merges, count or valleys.count_apart(merges))
+    count = count or valleys.count_apart(merges, data.points.n_nodes / k, dimension(data, graph))
+    groups = valleys.groups_at(merges, count)
     densest_first = np.lexsort((top["row"], -top["density"]))
     leaders = densest_first[np.unique(groups[densest_first], return_index=True)[1]]
     return Grouping(top["node"], groups, top["node"][leaders])

@@ -127,7 +127,7 @@ def shared_neighbor_density(data: Dataset, graph: Graph, k: int) -> Density:
 def measure_density(
     data: Dataset, graph: Graph, options: DensityOptions, scales: Column | None = None, scales_key: str = ""
 ) -> Density:
-    kind = options.asked_density() or ("gaussian" if dimension(data, graph) <= KERNEL_DIMENSIONS else "knn")
+    kind = options.asked_density() or _default_density(data, graph)
     k = options.n_neighbors or DEFAULT_NEIGHBORS
     key = f"peaks-{kind}-{k}-{options.dc}-{options.dc_quantile}-{options.density_sample}-{scales_key}"
 
@@ -138,6 +138,12 @@ def measure_density(
             return _kernel_density(data, kind, options, scales)
 
     return Density(kind, key=key, k=k, **data.remember(key, build))
+
+
+def _default_density(data: Dataset, graph: Graph) -> str:
+    """The paper's Gaussian where it is exact and sharp. The kNN density is both at any size."""
+    is_exact = count_sources(data) == data.points.n_nodes
+    return "gaussian" if is_exact and dimension(data, graph) <= KERNEL_DIMENSIONS else "knn"
 
 
 def count_sources(data: Dataset, asked: int | None = None) -> int:

@@ -23,7 +23,7 @@ WITHIN_ROUNDING = 1 - 1e-6  # The lists' distances are float32.
 
 def assign_by_vote(peaks: Peaks, seeds: Grouping) -> Column:
     """Seeds take their mutual neighbours. Then, densest first, a node takes the cluster that most of its
-    denser neighbours are in, or with none of them, that of its nearest denser node.
+    denser mutual neighbours are in, or with none of them, that of its nearest denser node.
 
     Each shard votes with its neighbours' last answers until none changes. Votes only flow down the
     density, so that is the one answer that a single pass over all the nodes would give.
@@ -58,7 +58,7 @@ def _prepare_vote(
     claims = np.column_stack([seed_of_slot[:n_own], np.where(lists["mutual"], seed_of_slot[neighbors], -1)])
     claim = claims[np.arange(n_own), np.argmax(claims >= 0, axis=1)]
     del claims
-    voters = denser_neighbors(neighbors, density, rows)
+    voters = denser_neighbors(np.where(lists["mutual"], neighbors, -1), density, rows)
     # Only the voters' clusters need cross the borders, but a peak's parent may be beyond the graph's halo.
     lonely = np.flatnonzero((voters[:, 0] < 0) & (lists["parent"] >= 0))
     ids = np.concatenate([ids[:-1], lists["parent"][lonely]])

@@ -30,7 +30,7 @@ class DensityOptions(Options):
     density: str | None = option(
         None,
         str,
-        "How density is measured. By default gaussian, or knn where the rows span over 4 dimensions.",
+        "How density is measured. By default gaussian, but knn past 32,768 rows or 4 local dimensions.",
         choices=("gaussian", "cutoff", "knn"),
     )
     n_neighbors: int | None = neighbors_option(None, "Neighbours per row, for the knn density. Default: 15.")
