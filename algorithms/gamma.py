@@ -10,10 +10,10 @@ def min_max(gamma: Floats, least: float, most: float) -> Floats:
 
 
 def knee(curve: Floats) -> int:
-    """Coming from the right, the first place where the slope changes by more than it does on average."""
+    """How many values precede the last place where the slope changes by more than it does on average."""
     bends = np.abs(np.diff(curve, 2))
-    jumps = np.flatnonzero(bends > bends.mean()) if len(bends) else []
-    return int(jumps[-1]) + 1 if len(jumps) else len(curve) - 1
+    jumps = np.flatnonzero(bends > bends.sum() / max(len(bends), 1))
+    return int(jumps[-1]) + 1 if len(jumps) else max(len(curve) - 1, 1)
 
 
 def power_to_half(scaled: float) -> float:

@@ -28,7 +28,8 @@ def border_table(
     """For each "pair" of regions with edges from one to the other: their "weight" and summed "level"."""
     sums = np.zeros((count * count, 2))
     levels = np.rint(np.log(density) * LEVEL_STEPS)
-    _sum_edges(*map(read_only, (neighbors, shared, weights, regions)), levels, count, sums)
+    edges = read_only(neighbors), read_only(shared), read_only(weights)
+    _sum_edges(*edges, read_only(regions), levels, count, sums)
     pairs = np.flatnonzero(sums[:, 0])
     members, sizes = np.unique(regions[: len(neighbors)], return_counts=True)
     return {
@@ -122,7 +123,8 @@ def border_density(
 ) -> Floats:
     """Per cluster, the highest density of a node that lists another cluster's, nearer than `radius`."""
     highest = np.zeros(count)
-    _raise_borders(*map(read_only, (neighbors, distances, clusters, density)), k, radius, highest)
+    lists = read_only(neighbors), read_only(distances)
+    _raise_borders(*lists, read_only(clusters), read_only(density), k, radius, highest)
     return highest
 
 

@@ -84,10 +84,13 @@ def _offer_peaks(
 def count_candidates(peaks: Peaks) -> int:
     """With the knee taken to 0.5 by a power: the gammas a deviation above their mean, or before the knee."""
     data, curve = peaks.data, peaks.curve
-    power, span = power_to_half(curve[peaks.knee]), (peaks.least_gamma, float(peaks.top["gamma"][0]))
+    power, span = (
+        power_to_half(curve[: peaks.knee + 1][-1]),
+        (peaks.least_gamma, float(peaks.top["gamma"][0])),
+    )
     sums = data.job.map(_sum_powers, peaks.density.values, peaks.delta, *span, power).total()
     mean, square = sums / data.points.n_nodes
-    return max(1, peaks.knee, int(np.sum(curve**power > mean + np.sqrt(max(square - mean * mean, 0)) + 1e-9)))
+    return max(peaks.knee, int(np.sum(curve**power > mean + np.sqrt(max(square - mean * mean, 0)) + 1e-9)))
 
 
 def _sum_powers(density: Floats, delta: Floats, least: float, most: float, power: float) -> Floats:
@@ -123,6 +126,7 @@ class Grouping:
     """Candidates, in groups that no valley parts."""
 
     candidates: RowIds
+    regions: Column  # Per node: the candidate that its parents lead to.
     groups: Ints
     centers: RowIds  # Each group's densest candidate.
 
@@ -132,19 +136,21 @@ def group_by_valleys(peaks: Peaks, n_candidates: int, k: int, count: int | None 
     data, graph = peaks.data, peaks.graph
     top = {name: values[:n_candidates] for name, values in peaks.top.items()}
 
-    def merge() -> Arrays:
-        regions = data.around(graph, assign_to_parents(peaks, top["node"]))
-        levels = data.around(graph, knn_density(data, graph, k))
+    def merge() -> dict[str, Any]:
+        regions = assign_to_parents(peaks, top["node"])
+        around = [data.around(graph, column) for column in (regions, knn_density(data, graph, k))]
         edges = graph.neighbors, shared_neighbors(data, graph, k)["shared"], data.points.weights
-        table = data.job.map(valleys.border_table, *edges, regions, levels, len(top["node"])).gather()
-        return valleys.merge_regions(table, peaks.take(top["node"])["point"], k, dimension(data, graph))
+        table = data.job.map(valleys.border_table, *edges, *around, len(top["node"])).gather()
+        merges = valleys.merge_regions(table, peaks.take(top["node"])["point"], k, dimension(data, graph))
+        return {"regions": regions, "merges": merges}
 
-    merges = data.remember(f"{peaks.density.key}-valleys-{n_candidates}-{k}", merge)
+    found = data.remember(f"{peaks.density.key}-valleys-{n_candidates}-{k}", merge)
+    merges = found["merges"]
     count = count or valleys.count_apart(merges, data.points.n_nodes / k, dimension(data, graph))
     groups = valleys.groups_at(merges, count)
     densest_first = np.lexsort((top["row"], -top["density"]))
     leaders = densest_first[np.unique(groups[densest_first], return_index=True)[1]]
-    return Grouping(top["node"], groups, top["node"][leaders])
+    return Grouping(top["node"], found["regions"], groups, top["node"][leaders])
 
 
 def centers_above(peaks: Peaks, min_density: float | None, min_delta: float | None) -> RowIds:
@@ -190,7 +196,8 @@ def centers_at(data: Dataset, center_rows: Sequence[int]) -> RowIds:
     order = np.argsort(nodes, kind="stable")
     for repeat in np.flatnonzero(np.diff(nodes[order]) == 0):
         first, second = rows[order[repeat : repeat + 2]]
-        raise InputError(f"center_rows names rows {first} and {second}, which are equal.")
+        named = f"row {first} twice" if first == second else f"rows {first} and {second}, which are equal"
+        raise InputError(f"center_rows names {named}.")
     return nodes
 
 

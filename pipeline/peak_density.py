@@ -185,8 +185,21 @@ def _kernel_density(
     values = data.job.map(
         _sum_kernel, points.coordinates, points.rows, points.weights, scales, sources, kind, dc
     )
+    if (
+        options.dc is not None
+        and points.n_nodes > 2
+        and np.ptp(data.job.map(_extremes, values).gather()) == 0
+    ):
+        raise InputError(
+            f"dc={options.dc:g} gives every row the same density, so there are no peaks. Its units are "
+            f"those of the {points.space.metric} metric, after scaling. Leave it out to have one chosen."
+        )
     error = 0.0 if own_weights is None else _relative_error(drawn, sources, kind, dc)
     return {"values": values, "dc": dc, "n_sources": size, "error": error}
+
+
+def _extremes(values: Floats) -> Floats:
+    return np.array([values.min(), values.max()] if len(values) else [])
 
 
 def _sum_kernel(

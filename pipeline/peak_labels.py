@@ -15,7 +15,7 @@ from peakscale.pipeline.columns import Column
 from peakscale.pipeline.dataset import Clustering
 from peakscale.pipeline.exchange import exchange, subscribe
 from peakscale.pipeline.graph import node_ids
-from peakscale.pipeline.peak_centers import Grouping, Peaks, assign_to_parents, places_in
+from peakscale.pipeline.peak_centers import Grouping, Peaks, places_in
 from peakscale.pipeline.peak_density import as_tagged, draw_sources, in_tiles, shared_neighbors
 
 WITHIN_ROUNDING = 1 - 1e-6  # The lists' distances are float32.
@@ -35,7 +35,7 @@ def assign_by_vote(peaks: Peaks, seeds: Grouping) -> Column:
         lists | {"mutual": shared_neighbors(data, graph, peaks.density.k)["mutual"]},
         data.around(graph, peaks.density.values),
         data.around(graph, data.points.rows),
-        assign_to_parents(peaks, seeds.candidates),
+        seeds.regions,
         data.points.first_nodes,
         seeds.candidates,
         seeds.groups,

@@ -41,3 +41,21 @@ def dataset(points, job=None, **settings):
 def run_cli(*arguments, **options):
     command = [sys.executable, "-m", "peakscale", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def touching_blobs(n_rows=300, seed=0):
+    """Four round clusters in the plane, whose edges meet."""
+    rng = np.random.default_rng(seed)
+    centers = np.array([[0, 0], [5.5, 0], [0, 6], [6, 5.5]])
+    return centers[rng.integers(4, size=n_rows)] + rng.standard_normal((n_rows, 2))
+
+
+def read_labelled(path):
+    table = pq.read_table(path)
+    features = [table[name].to_numpy() for name in table.column_names if name.startswith("x")]
+    return np.column_stack(features), table["label"].to_numpy()
+
+
+def assert_same_clusters(found, wanted):
+    """The same groups, however they are numbered."""
+    assert len(set(found)) == len(set(wanted)) == len(set(zip(found, wanted, strict=True)))

@@ -11,6 +11,7 @@ from peakscale.pipeline.peak_centers import (
     MAX_CANDIDATES,
     Grouping,
     Peaks,
+    assign_to_parents,
     count_candidates,
     group_by_valleys,
     nearest_denser,
@@ -28,9 +29,9 @@ def fit(data: Dataset, options: AdpcOptions) -> Clustering:
     peaks = rank_peaks(data, graph, density, parents["parent"], parents["delta"], count)
     n_candidates = max(count_candidates(peaks), count or 0)
     if options.separation is not None:
-        seeds = _each_alone(_far_apart(peaks, n_candidates, options.separation))
+        seeds = _each_alone(peaks, _far_apart(peaks, n_candidates, options.separation))
     elif n_candidates > MAX_CANDIDATES:
-        seeds = _each_alone(peaks.top["node"][:count])
+        seeds = _each_alone(peaks, peaks.top["node"][:count])
     else:
         seeds = group_by_valleys(peaks, n_candidates, density.k, count)
     details = {"dimension": dimension(data, graph), "n_candidates": n_candidates}
@@ -45,5 +46,7 @@ def _far_apart(peaks: Peaks, n_candidates: int, share: float) -> RowIds:
     return nodes[densest_first[far_apart(candidates["point"][densest_first], share)]]
 
 
-def _each_alone(centers: RowIds) -> Grouping:
-    return Grouping(centers, np.arange(len(centers), dtype=np.int32), centers)
+def _each_alone(peaks: Peaks, centers: RowIds) -> Grouping:
+    return Grouping(
+        centers, assign_to_parents(peaks, centers), np.arange(len(centers), dtype=np.int32), centers
+    )

@@ -7,7 +7,12 @@ from peakscale.algorithms.pair_sums import gaussian_sums, nearest_lower, tagged,
 
 
 @given(
-    st.integers(0, 70), st.integers(1, 300), st.integers(1, 5), st.floats(0.01, 3), st.booleans(), st.integers(0, 99)
+    st.integers(0, 70),
+    st.integers(1, 300),
+    st.integers(1, 5),
+    st.floats(0.01, 3),
+    st.booleans(),
+    st.integers(0, 99),
 )
 def test_sums_match_the_full_matrix_in_any_chunks(n_queries, n_sources, width, radius, tuned, seed):
     rng = np.random.default_rng(seed)
@@ -23,8 +28,12 @@ def test_sums_match_the_full_matrix_in_any_chunks(n_queries, n_sources, width, r
         d *= np.sqrt(-np.expm1(-(d**2) / np.outer(queries.scales, sources.scales)))
     others = queries.tags[:, None] != sources.tags
     sums = gaussian_sums(queries, sources, weights, radius)
-    np.testing.assert_allclose(sums, (others * np.exp(-((d / radius) ** 2))) @ weights, rtol=1e-9, atol=1e-290)
-    np.testing.assert_allclose(weight_within(queries, sources, weights, radius), (others & (d < radius)) @ weights)
+    np.testing.assert_allclose(
+        sums, (others * np.exp(-((d / radius) ** 2))) @ weights, rtol=1e-9, atol=1e-290
+    )
+    np.testing.assert_allclose(
+        weight_within(queries, sources, weights, radius), (others & (d < radius)) @ weights
+    )
     lower = np.where(sources.tags < queries.tags[:, None], d, np.inf).min(axis=1)
     np.testing.assert_allclose(nearest_lower(queries, sources), lower, rtol=1e-9, atol=1e-8)
     some = rng.permutation(n_queries)[:9]

@@ -13,7 +13,9 @@ D = oracle.pair_distances(POINTS)
 
 @pytest.mark.parametrize("shard_rows", [None, 45])
 @pytest.mark.parametrize("k", [7, 18])
-@pytest.mark.parametrize("options", [{"separation": 0.5}, {"separation": 0.25}, {}, {"n_clusters": 9}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"separation": 0.5}, {"separation": 0.25}, {}, {"n_clusters": 9}], ids=str
+)
 def test_matches_the_dense_method(options, k, shard_rows):
     model = ADPC(n_neighbors=k, shard_rows=shard_rows, **options).fit(POINTS)
     rho = oracle.shared_neighbor_density(D, k)
@@ -23,7 +25,11 @@ def test_matches_the_dense_method(options, k, shard_rows):
         seeds = groups = oracle.globally_separate(D, rho, seeds, options["separation"])
     else:
         regions = oracle.follow_parents(rho, parent, seeds)
-        merged = oracle.merge_by_valleys(D, k, regions)[0][-9] if options else oracle.locally_separate(D, k, regions)
+        merged = (
+            oracle.merge_by_valleys(D, k, regions)[0][-9]
+            if options
+            else oracle.locally_separate(D, k, regions)
+        )
         groups = merged[seeds]
     np.testing.assert_allclose(model.density_, rho, rtol=1e-6)
     np.testing.assert_allclose(model.delta_, delta, rtol=1e-6)
@@ -58,7 +64,9 @@ def test_ties_and_repeats_ignore_the_sharding():
 
 
 def test_repeating_every_row_changes_nothing():
-    np.testing.assert_array_equal(ADPC().fit(np.tile(POINTS, (20, 1))).labels_[:300], ADPC().fit(POINTS).labels_)
+    np.testing.assert_array_equal(
+        ADPC().fit(np.tile(POINTS, (20, 1))).labels_[:300], ADPC().fit(POINTS).labels_
+    )
 
 
 @pytest.mark.parametrize("count", [1, 2, 200, 1100])

@@ -21,13 +21,14 @@ any_sharding = pytest.mark.parametrize("shard_rows", [None, 45])
 @pytest.mark.parametrize("n_features", [2, 20])
 def test_matches_the_dense_method(kind, shard_rows, n_features):
     points = POINTS @ np.linalg.qr(np.random.default_rng(0).standard_normal((n_features, 2)))[0].T
-    model = DPC(density=kind, n_clusters=4, shard_rows=shard_rows).fit(points)
-    dc = oracle.cutoff_distance(D)
+    radius = {} if kind == "knn" else {"dc_quantile": 0.1}  # Wider than a neighbour list.
+    model = DPC(density=kind, n_clusters=4, shard_rows=shard_rows, **radius).fit(points)
+    dc = oracle.cutoff_distance(D, 0.1)
     rho = oracle.density(D, kind, dc)
     parent, delta = oracle.nearest_denser(D, rho)
     centers = oracle.by_gamma(rho, delta)[:4]
     labels = oracle.follow_parents(rho, parent, centers)
-    near = D < dc if kind != "knn" else D <= oracle.neighbor_distances(D, 15)[:, -1:]
+    near = dc > D if kind != "knn" else oracle.neighbor_distances(D, 15)[:, -1:] >= D
     assert model.details_.get("dc") == (None if kind == "knn" else pytest.approx(dc, rel=1e-5))
     np.testing.assert_allclose(model.density_, rho, rtol=1e-6 if n_features == 2 else 1e-3, atol=1e-12)
     np.testing.assert_allclose(model.delta_, delta, rtol=1e-4)
@@ -49,10 +50,12 @@ def test_automatic_centres_lead_the_groups_that_valleys_part(shard_rows):
 
 
 @any_sharding
-@pytest.mark.parametrize("limits", [{"min_delta": 1.5}, {"min_density": 9, "min_delta": 0.7}, {"min_density": 12}])
+@pytest.mark.parametrize(
+    "limits", [{"min_delta": 1.5}, {"min_density": 9, "min_delta": 0.7}, {"min_density": 12}]
+)
 def test_centres_by_thresholds(limits, shard_rows):
     model = DPC(**limits, shard_rows=shard_rows).fit(POINTS)
-    centers = np.flatnonzero((RHO > limits.get("min_density", 0)) & (DELTA > limits.get("min_delta", 0)))
+    centers = np.flatnonzero((limits.get("min_density", 0) < RHO) & (limits.get("min_delta", 0) < DELTA))
     assert set(model.center_indices_) == set(centers)
     assert_same_clusters(model.labels_, oracle.follow_parents(RHO, PARENT, centers))
 
@@ -119,7 +122,8 @@ def test_a_sampled_density_has_the_error_that_it_states(kind):
     points = touching_blobs(6000)
     exact = DPC(density=kind, n_clusters=4).fit(points)
     one, many = (
-        DPC(density=kind, n_clusters=4, density_sample=1500, shard_rows=rows).fit(points) for rows in (None, 900)
+        DPC(density=kind, n_clusters=4, density_sample=1500, shard_rows=rows).fit(points)
+        for rows in (None, 900)
     )
     assert exact.details_["density_error"] == 0
     errors = np.abs(one.density_ - exact.density_) / np.maximum(exact.density_, 1e-9)
@@ -172,10 +176,7 @@ def test_impossible_settings(options, message):
 
 
 @pytest.mark.parametrize("kind", ["gaussian", "cutoff"])
-@pytest.mark.parametrize("dc", [1e-200, 1e-3, 1e200])
-def test_a_radius_that_makes_all_rows_alike_is_refused_or_sound(kind, dc):
-    if dc == 1e-3 and kind == "gaussian":
-        assert np.isfinite(DPC(density=kind, dc=dc).fit(POINTS).strength_).all()
-        return
+@pytest.mark.parametrize("dc", [1e-200, 1e-6, 1e200])
+def test_a_radius_that_makes_all_rows_alike_is_refused(kind, dc):
     with pytest.raises(InputError, match="the same density"):
         DPC(density=kind, dc=dc).fit(POINTS)
