@@ -3,10 +3,18 @@
 import numpy as np
 
 from peakscale.algorithms.arrays import Arrays, Bools, Floats, Ints, RowIds
+from peakscale.algorithms.fold import mix
 from peakscale.algorithms.kernel import kernel
 
 EXEMPLARS = 5
+FIRM_STRENGTH = 0.75
 NO_ROW = np.iinfo(np.int64).max
+
+
+def exemplar_scores(strength: Floats, is_noise: Bools, rows: RowIds, is_center: Bools) -> Floats:
+    """The centre, and then firm members drawn by lot: the very best would be near-copies of one another."""
+    lots = (mix(rows, 0) >> np.uint64(11)) * 2.0**-53
+    return np.where(is_center, 4, np.minimum(strength, FIRM_STRENGTH) + lots / 4 - 2 * is_noise)
 
 
 @kernel
@@ -45,21 +53,21 @@ def _reduce(
 def count_shard(
     clusters: Ints,
     is_noise: Bools,
-    typicality: Floats,
+    scores: Floats,
     gaps: Floats,
     counts: Ints,
     rows: RowIds,
     n_clusters: int,
 ) -> Arrays:
     """A row for each cluster that is present. `gaps` is how far each node is from its neighbours."""
-    scores, exemplars = _exemplars(clusters, typicality, rows, n_clusters)
+    best_scores, exemplars = _exemplars(clusters, scores, rows, n_clusters)
     table = {
         "cluster": np.arange(n_clusters),
         "size": _reduce(np.add, clusters, counts, 0, n_clusters),
         "noise": _reduce(np.add, clusters, counts * is_noise, 0, n_clusters),
         "first_row": _reduce(np.minimum, clusters, rows, NO_ROW, n_clusters),
         "reach": _reduce(np.maximum, clusters, np.where(is_noise | np.isinf(gaps), 0, gaps), 0, n_clusters),
-        "scores": scores,
+        "scores": best_scores,
         "exemplars": exemplars,
     }
     return {name: values[table["size"] > 0] for name, values in table.items()}

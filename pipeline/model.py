@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
-from peakscale.algorithms.census import count_shard, merge_counts
+from peakscale.algorithms.census import count_shard, exemplar_scores, merge_counts
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.space import Space
 from peakscale.pipeline.dataset import GIVEN_GRAPH, Clustering, Dataset, graph_key
@@ -144,12 +144,11 @@ def decide(
 
 
 def _by_size(data: Dataset, found: Clustering, graph: Graph | None) -> tuple[Clustering, Arrays]:
-    points, n_clusters = data.points, len(found.centers)
-    tables = data.job.map(
-        _count, found.columns, graph and graph.distances, points.counts, points.rows, n_clusters
-    )
-    census = merge_counts(tables.gather(), n_clusters)
-    census["center_row"] = data.take({"rows": points.rows}, found.centers)["rows"]
+    points = data.points
+    center_rows = data.take({"rows": points.rows}, found.centers)["rows"]
+    distances = graph and graph.distances
+    tables = data.job.map(_count, found.columns, distances, points.counts, points.rows, center_rows)
+    census = merge_counts(tables.gather(), len(center_rows)) | {"center_row": center_rows}
     order = np.lexsort((census.pop("first_row"), -census["size"]))
     final = data.job.map(_finish_columns, found.columns, np.argsort(order).astype(np.int32), points.space)
     renumbered = replace(
@@ -162,10 +161,11 @@ def _by_size(data: Dataset, found: Clustering, graph: Graph | None) -> tuple[Clu
     return renumbered, {name: values[order] for name, values in census.items()}
 
 
-def _count(columns: Arrays, distances: Floats | None, counts: Ints, rows: RowIds, n_clusters: int) -> Arrays:
+def _count(columns: Arrays, distances: Floats | None, counts: Ints, rows: RowIds, centers: RowIds) -> Arrays:
+    clusters, is_noise = columns["cluster"], columns["is_noise"]
     gaps = np.zeros(len(rows), np.float32) if distances is None else distances[:, REACH_NEIGHBOR - 1]
-    typicality = columns.get("density", columns["strength"])
-    return count_shard(columns["cluster"], columns["is_noise"], typicality, gaps, counts, rows, n_clusters)
+    scores = exemplar_scores(columns["strength"], is_noise, rows, rows == centers[clusters])
+    return count_shard(clusters, is_noise, scores, gaps, counts, rows, len(centers))
 
 
 def _finish_columns(columns: Arrays, numbers: Ints, space: Space) -> Arrays:

@@ -123,8 +123,8 @@ def refuse_disk(plan: Plan, output: Store) -> None:
     # What an earlier attempt wrote is part of the need.
     if plan.disk_bytes > free and plan.disk_bytes > free + _used(output):
         raise InputError(
-            f"this job needs about {size_text(plan.disk_bytes)} of disk, and {folder} has {size_text(free)} free. "
-            "Write the output to a larger disk, or to an object store."
+            f"this job needs about {size_text(plan.disk_bytes)} of disk, and {folder} has "
+            f"{size_text(free)} free. Write the output to a larger disk, or to an object store."
         )
 
 

@@ -13,6 +13,7 @@ from peakscale.pipeline.model import Model
 LISTED_SIZES = 20
 DOMINANT_SHARE = 0.9
 VARIANCE_SAMPLE_NODES = 1000
+VARIANCE_SAMPLE_VALUES = 1 << 22
 
 
 def describe_model(job: Job, model: Model) -> dict[str, Any]:
@@ -54,9 +55,8 @@ def _dominant_feature(job: Job, model: Model) -> dict[str, Any] | None:
         return None
 
     data = model.dataset(job)
-    shares = data.remember(
-        "variance-shares", lambda: variance_shares(data.sample(VARIANCE_SAMPLE_NODES)["coordinates"])
-    )
+    size = min(VARIANCE_SAMPLE_NODES, VARIANCE_SAMPLE_VALUES // model.features.count)
+    shares = data.remember("variance-shares", lambda: variance_shares(data.sample(size)["coordinates"]))
     top = int(np.argmax(shares))
     if shares[top] < DOMINANT_SHARE:
         return None

@@ -47,7 +47,7 @@ def test_the_run_directory_is_as_documented(run):
         == sorted(np.bincount(TRUTH), reverse=True)
     )
     for cluster in run.clusters.itertuples():
-        assert found[cluster.center_row] == cluster.cluster
+        assert cluster.exemplars[0]["row"] == cluster.center_row
         assert [(found[e["row"]], e["key"]) for e in cluster.exemplars] == [
             (cluster.cluster, IDS[e["row"]].as_py()) for e in cluster.exemplars
         ]
