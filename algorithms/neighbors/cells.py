@@ -24,10 +24,10 @@ RECALL = 0.975
 # Up to this many points, scanning every cell costs no more than choosing among them.
 SCAN_ALL_POINTS = 1500
 CALIBRATION_QUERIES, CALIBRATION_NEIGHBORS = 256, 15
-SAMPLE_PER_CELL, LLOYD_STEPS = 32, 4
+SAMPLE_PER_CELL, LLOYD_STEPS = 24, 3
 CENTERS_PER_BLOCK = 8 * STRIP
 # Queries go in batches: large ones share each cell while it is cached, small ones stay cached themselves.
-BATCH_BYTES, CENTER_BATCH_BYTES = 32 << 20, 1 << 20
+BATCH_BYTES, CENTER_BATCH_BYTES = 16 << 20, 1 << 20
 
 
 class Centers(NamedTuple):
