@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -73,10 +74,10 @@ def _from_polars(frame: Any, where: str) -> pa.Table:
 
 
 def _cell(value: Any, where: str) -> float | list[float] | None:
-    if is_missing(value) or (isinstance(value, float) and value != value):
+    if is_missing(value) or (isinstance(value, float | np.floating | Decimal) and value != value):
         return None
     if isinstance(value, Real | Decimal | np.bool_):
-        return float(value)
+        return float(value) if not isinstance(value, int) or value.bit_length() < 1024 else math.inf
     if not isinstance(value, list | tuple | np.ndarray):
         refuse_value(value, where)
     vector = np.array(value, object)

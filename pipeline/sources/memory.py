@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from peakscale.algorithms.errors import InputError
-from peakscale.pipeline.sources import arrow
 from peakscale.pipeline.sources.arrays import ArrayPiece, check_matrix, piece_rows
+from peakscale.pipeline.sources.arrow import HEAD_ROWS
 from peakscale.pipeline.sources.dask_collections import like_input, open_dask_array, open_dask_frame
 from peakscale.pipeline.sources.frames import WHERE, is_instance, open_frame
 from peakscale.pipeline.sources.numbers import InputTypeError
@@ -76,17 +76,23 @@ def _open_array(data: Any) -> Source:
         values = np.fromiter(data, object)
     if values.dtype.kind in "SU" and isinstance(data, list | tuple):
         values = np.array(data, object)  # One word turns every number into text; this keeps it findable.
-    if values.dtype == object and values.ndim == 1 and any(np.ndim(row) for row in values[: arrow.HEAD_ROWS]):
+    if values.dtype == object and values.ndim == 1 and any(map(_length, values[:HEAD_ROWS])):
         values = _stack(values)
+    if values.ndim == 0:
+        raise InputError(f"Expected a 2D array or a data frame, but {WHERE} is a {type(data).__name__}.")
     check_matrix(values.shape, values.dtype, WHERE)
     step = piece_rows(values.shape[1])
     pieces = [ArrayPiece(values[start : start + step], WHERE, start) for start in range(0, len(values), step)]
     return Source(pieces, len(values), values.shape[1], None, None)
 
 
+def _length(row: Any) -> int:
+    return len(row) if isinstance(row, list | tuple) or getattr(row, "ndim", 0) else 0
+
+
 def _stack(rows: Any) -> Any:
-    lengths = [len(row) if hasattr(row, "__len__") else 0 for row in rows]
-    width = int(np.bincount(lengths).argmax())
+    lengths = list(map(_length, rows))
+    width = int(np.bincount([length for length in lengths if length]).argmax())
     for row, length in enumerate(lengths):
         if length != width:
             raise InputError(f"{WHERE}, row {row}: the row has {length} values; other rows have {width}.")

@@ -120,6 +120,7 @@ def test_pandas_column_types(rows):
         (np.ma.masked_equal([[1, 2], [3, 4]], 4), "column 1 is NaN"),
         (pd.Series([[1, 2], np.nan], name="v"), '"v" is null'),
         (pd.Series([np.ones(2, "f4"), [1], (1, 2.5)]), '"vector" has 1 value; other rows have 2'),
+        (pd.DataFrame({"a": [1, 10**400]}, dtype=object), '"a" is infinite (inf)'),
         (pl.DataFrame({"a": [1, None]}), '"a" is null'),
     ],
 )
@@ -158,6 +159,9 @@ def test_faults_name_the_row(faults, data, fault):
         (pl.LazyFrame({"a": [1]}), TypeError, "Collect"),
         (np.array([[2**60], [2**60 + 1]]), ValueError, "too large for a 64-bit float"),
         ("rows.parquet", ValueError, "is a path or text"),
+        ([[1, [2, 3]], [1, 2]], ValueError, "nested sequences"),
+        ([None, [1, 2]], ValueError, "row 0: the row has 0 values; other rows have 2"),
+        ({"a": [1]}, ValueError, "is a dict"),
         (None, ValueError, "Expected a 2D array"),
     ],
 )
