@@ -87,7 +87,7 @@ def _open_array(data: Any) -> Source:
 
 
 def _length(row: Any) -> int:
-    return len(row) if isinstance(row, list | tuple) or getattr(row, "ndim", 0) else 0
+    return len(row) if isinstance(row, list | tuple) or getattr(row, "ndim", 0) > 0 else 0
 
 
 def _stack(rows: Any) -> Any:
