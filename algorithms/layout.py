@@ -49,7 +49,9 @@ def _reduced(points: Floats, frame: Arrays) -> Floats:
 
 def _principal_axes(centered: Floats, rng: np.random.Generator) -> Floats:
     """By one round of subspace iteration (Halko, Martinsson and Tropp): the map needs no more."""
-    centered = centered / max(np.abs(centered).max(), np.float32(1e-30))
+    lengths = np.sqrt(np.einsum("ij,ij->i", centered, centered))
+    usual = max(np.sort(lengths)[len(lengths) * 9 // 10], np.float32(1e-15))
+    centered = centered / np.maximum(lengths, usual)[:, None]  # Or else a few outliers would set the axes.
     width = centered.shape[1]
     probes = rng.standard_normal((len(centered), min(width, COMPONENTS)), np.float32)
     basis = np.linalg.qr(centered.T @ probes)[0]

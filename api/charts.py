@@ -151,7 +151,8 @@ def decision_chart(model: Model) -> Chart:
     dots = {name: found[name] for name in ("row", "cluster", "is_center")}
     return Chart(
         "Decision graph",
-        "Peaks are dense, and far from any denser row. Centres are ringed.",
+        "Peaks are dense, and far from any denser row. Centres are ringed."
+        + " They began at the peaks, and then moved." * ("convergence" in model.clustering.arrays),
         _axis("log density" if is_log else "density", density, not is_log and is_skewed(density)),
         _axis("delta" + DELTA_UNITS.get(model.points.space.metric, ""), delta, is_skewed(delta)),
         dots=dots | {"x": density, "y": delta, "is_noise": np.zeros(len(delta), bool)},

@@ -108,7 +108,9 @@ def _set_axes(ax: Axes, chart: Chart) -> None:
             is_short = max(axis.start, axis.end) < 1000
             logarithmic = ticker.LogLocator(subs=(1, 2, 5) if is_short else (1,))
             drawn.set_major_locator(
-                logarithmic if axis.log else ticker.MaxNLocator(integer=True, min_n_ticks=1)
+                logarithmic
+                if axis.log
+                else ticker.MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
             )
             drawn.set_major_formatter(ticker.StrMethodFormatter("{x:,.0f}"))
             drawn.set_minor_locator(ticker.NullLocator())

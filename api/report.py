@@ -107,7 +107,7 @@ def _checks(summary: dict[str, Any]) -> list[dict[str, Any]]:
     if counts := summary["details"].get("other_counts"):
         add("Other counts", ", ".join(map(str, counts)), "The data supports these too; recut gives them.")
     if top := summary["dominant_feature"]:
-        text = f'of the distances come from "{clipped(top["name"], 48)}". Consider --scale standard.'
+        text = f'of the distances come from "{clipped(top["name"], 48)}". Consider scaling the features.'
         add("One column dominates", f"{top['share']:.0%}", text, True)
     if skipped := summary["n_invalid_rows"]:
         add("Skipped rows", f"{skipped:,}", "They are invalid, and have no cluster.", True)
