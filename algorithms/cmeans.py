@@ -219,12 +219,13 @@ def converge(
 
     Returns the centres, the objective before each iteration, and whether they settled.
     """
-    objectives, settled = [], False
+    objectives: list[float] = []
+    settled = False
     while len(objectives) < max_iter and not settled:
         sums = sums_at(centers)
         masses, objective = sums[:, -2:-1], sums[:, -1].sum()
         moved = np.divide(sums[:, :-2], masses, out=centers.astype(np.float64), where=masses > 0)
-        allowed = tol * (np.sqrt(objective / masses.sum()) + ROUNDING / max(tol, ROUNDING) * _lengths(moved))
+        allowed = tol * np.sqrt(objective / masses.sum()) + min(tol, ROUNDING) * _lengths(moved)
         settled = bool(np.all(_lengths(moved - centers) <= allowed))
         centers = moved
         objectives.append(objective)

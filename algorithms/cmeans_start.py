@@ -6,7 +6,7 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Floats, Ints
 from peakscale.algorithms.cmeans import center_gaps, center_sums, converge, rank_centers
-from peakscale.algorithms.silhouette import SILHOUETTE_MARGIN, pair_distances, silhouettes
+from peakscale.algorithms.silhouette import pair_distances, silhouettes
 
 # The values of 1 / (m - 1) that are tried. Whole powers are the quickest.
 SHARPNESS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024)
@@ -18,6 +18,7 @@ TRIAL_TOL = 1e-3
 SEED_ITERATIONS = 10
 COUNT_ITERATIONS = 3
 ROWS_PER_CLUSTER = 8  # With fewer, any split looks good.
+SILHOUETTE_MARGIN = 0.05
 JUDGED_POINTS = 1024
 JUDGED_PER_CLUSTER = 8
 

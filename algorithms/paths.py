@@ -119,7 +119,7 @@ def _relax(
             ties += offer == spans[end] and sources[node] > sources[end]
             if offer < spans[end] or (offer == spans[end] and sources[node] < sources[end]):
                 spans[end], sources[end] = offer, sources[node]
-                place = np.int64(places[end])
+                place = places[end]
                 if place < 0:
                     place, size = size, size + 1
                 _raise(heap, keys, places, place, end, offer)

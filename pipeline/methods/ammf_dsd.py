@@ -16,7 +16,7 @@ import numpy as np
 from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
 from peakscale.algorithms.medoids import Medoids, densest, memberships, seeds, settle_medoids
 from peakscale.algorithms.paths import SHORTEST_EDGE, all_pairs, edges_of_matrix, join, spanning_tree
-from peakscale.algorithms.silhouette import SILHOUETTE_MARGIN, pair_distances, silhouettes
+from peakscale.algorithms.silhouette import finer_count, merit, pair_distances, silhouettes
 from peakscale.pipeline.columns import Column
 from peakscale.pipeline.dataset import Clustering, Dataset
 from peakscale.pipeline.graph import Graph
@@ -26,10 +26,10 @@ from peakscale.pipeline.paths import PathSearch
 
 # Two values of r are tried, as multiples of one over the typical distance between neighbours. Under the
 # gentle one a path's length counts, which parts clusters that overlap; under the steep one, its longest hop.
-GENTLE, STEEP = 1.0, 16.0
+GENTLE, STEEP = 0.25, 16.0
 RATE_RANGE = (1e-60, 1e60)  # In working units. Beyond it the distances no longer change.
 AFFINITY_NODES = 400
-MOST_TRIED = 256
+LANDMARKS_PER_CLUSTER = 20  # With fewer, any split has a fair silhouette.
 CHUNK_VALUES = 1 << 16
 
 
@@ -53,6 +53,7 @@ class Attempt:
     spans: Floats
     medoids: Medoids
     silhouettes: Floats  # Per landmark.
+    merit: float
     scores: dict[int, float]  # The mean silhouette, by count.
 
 
@@ -64,7 +65,7 @@ def fit(data: Dataset, options: AmmfDsdOptions) -> Clustering:
         _attempt(PathSearch(data, graph, options.n_neighbors, rate), landmarks, k_max, options)
         for rate in _rates(data, graph, landmarks, options)
     )
-    best = max(attempts, key=lambda attempt: max(attempt.scores.values()))
+    best = max(attempts, key=lambda attempt: attempt.merit)
     centers, labels, rate = best.medoids.centers, best.medoids.labels, best.search.rate
     if not best.medoids.settled:
         logging.getLogger("peakscale").warning(
@@ -141,21 +142,22 @@ def _attempt(search: PathSearch, landmarks: Landmarks, k_max: int, options: Ammf
     edges = edges_of_matrix(direct)
     spans = all_pairs(edges)
 
-    extended = not options.n_clusters and options.count_search == "extended"
-    coming = seeds(spans, weights, densest(landmarks.distances, weights), options.seeding == "greedy")
-    start = list(islice(coming, options.n_clusters or 2))
-    scores: dict[int, float] = {}
-    while True:
-        medoids = settle_medoids(edges, spans, weights, np.array(start), options.m, options.max_iter)
-        each = silhouettes(spans, medoids.labels, weights, weights / landmarks.counts)
-        score, to_beat = float(np.average(each, weights=weights)), max(scores.values(), default=-np.inf)
-        scores[len(start)] = score
-        if score > to_beat - extended * SILHOUETTE_MARGIN * max(to_beat, 0):
-            best = Attempt(search, regions, spans, medoids, each, scores)
-        last = max(k_max, min(2 * len(best.medoids.centers) + 4, MOST_TRIED)) if extended else k_max
-        if len(start) >= min(last, count):
-            return best
-        start.append(next(coming))
+    extended = options.count_search == "extended"
+    counts = tried = range(options.n_clusters or min(2, count), min(k_max, count) + 1)
+    if extended and not options.n_clusters:
+        room = min(int(landmarks.counts.sum()), options.n_landmarks) // LANDMARKS_PER_CLUSTER
+        counts = range(counts[0], min(max(k_max, room), count) + 1)
+        tried = range(counts[0], min(finer_count(counts[-1]), count) + 1)
+    first = densest(landmarks.distances, weights)
+    start = np.array(list(islice(seeds(spans, weights, first, options.seeding == "greedy"), tried[-1])))
+    found = {k: settle_medoids(edges, spans, weights, start[:k], options.m, options.max_iter) for k in tried}
+    each = {k: silhouettes(spans, found[k].labels, weights, weights / landmarks.counts) for k in tried}
+    scores = {k: float(np.average(each[k], weights=weights)) for k in tried}
+    merits = {
+        k: merit(scores, np.bincount(found[k].labels, weights)) if extended else scores[k] for k in counts
+    }
+    best = max(counts, key=merits.__getitem__)
+    return Attempt(search, regions, spans, found[best], each[best], merits[best], scores)
 
 
 def _label_all(data: Dataset, found: Attempt, m: float) -> dict[str, Column]:

@@ -66,8 +66,8 @@ class AmmfDsdOptions(Options):
     count_search: str = option(
         "extended",
         str,
-        "Whether to try counts past affinity propagation's while the silhouette holds up, or stop at it "
-        "as the paper does.",
+        "Try up to a cluster per 20 landmarks, by a silhouette that is corrected for coarse splits; or, as "
+        "the paper does, up to affinity propagation's count by the plain silhouette.",
         choices=("extended", "bounded"),
     )
     n_landmarks: int = option(
