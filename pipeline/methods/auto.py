@@ -1,44 +1,113 @@
-"""The default method."""
+"""The default method: merge basins unless their boundary is much weaker than their insides."""
 
 from typing import Any
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Floats, Ints, RowIds
+from peakscale.algorithms import cluster_tree
+from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
+from peakscale.algorithms.basins import list_length, membership
+from peakscale.algorithms.errors import InputError
+from peakscale.algorithms.merging import merge_all
+from peakscale.pipeline.basin_graph import find_basins
+from peakscale.pipeline.coarsen import coarsen
+from peakscale.pipeline.columns import Column
 from peakscale.pipeline.dataset import Clustering, Dataset
+from peakscale.pipeline.exchange import lookup
+from peakscale.pipeline.graph import Graph
 from peakscale.pipeline.methods.auto_options import AutoOptions
+from peakscale.pipeline.options import MAX_CLUSTERS
 
 
 def fit(data: Dataset, options: AutoOptions) -> Clustering:
-    """Take the nodes farthest from any denser node as centres."""
-    job, points = data.job, data.points
+    """Grow the tree of clusters once, and cut it where the data supports a cut, or at `n_clusters`."""
     graph = data.graph(options.n_neighbors)
-    density = job.map(_density, graph.distances)
-    parents = data.parents(graph, density)
-    offered = job.map(_offer, parents["delta"], density, points.first_nodes).gather()
-    order = np.argsort(-offered["gamma"])
-    gamma = offered["gamma"][order][1:50]
-    count = options.n_clusters or (int(np.argmax(gamma[:-1] / gamma[1:])) + 2 if len(gamma) > 1 else 1)
-    centers = np.sort(offered["node"][order[:count]])
-    roots = data.follow(job.map(_cut, parents["parent"], points.first_nodes, centers))
-    labels = job.map(_label, roots, centers)
-    columns = {name: labels[name] for name in ("cluster", "is_noise", "strength")}
-    return Clustering(columns | {"density": density, "delta": parents["delta"]}, centers, np.ones(count))
+    k = list_length(options.n_neighbors, data.points.n_nodes)
+    grown = data.remember(f"auto-tree-{options.n_neighbors}", lambda: _grow(data, graph, k))
+    tree = grown["tree"]
+
+    most = max(options.n_clusters or 0, min(int(tree["supported"].sum()), MAX_CLUSTERS - 1))
+    splits = cluster_tree.take_splits(tree, most + cluster_tree.SHOWN_SPLITS, options.min_cluster_size)
+    found = min(1 + int(tree["supported"][splits.place].sum()), MAX_CLUSTERS)
+    count = options.n_clusters or found
+    _refuse_size(options.min_cluster_size, count, len(splits.place) + 1, int(tree["rows_below"].max()))
+    clusters = cluster_tree.cut(tree, splits.place[: count - 1])
+    labels = data.job.map(np.take, clusters.of_cell.astype(np.int32), grown["cells"])
+    centers, levels = tree["peak_nodes"][clusters.peak_rank], clusters.level
+    if count > len(centers):
+        labels, centers, sources = _split_cells(data, grown, labels, centers, count)
+        levels = levels[sources]
+
+    around = data.around(graph, labels)
+    fits = data.job.map(membership, graph.neighbors, around, grown["density"], levels, k, grown["dimension"])
+    others = cluster_tree.other_counts(tree, splits, count, found)
+    n_shown = min(max([count, *others]) + 10, cluster_tree.SHOWN_SPLITS)
+    return Clustering(
+        {"cluster": labels, "is_noise": fits["is_noise"], "strength": fits["strength"]}
+        | {"density": grown["density"], "delta": grown["delta"]},
+        centers,
+        np.pad(clusters.distinctness, (0, count - len(clusters.distinctness))),
+        arrays=cluster_tree.dendrogram(tree, splits, n_shown),
+        details={"other_counts": others, "intrinsic_dimension": round(grown["dimension"], 2)}
+        | {"log_density": True}
+        | ({"merged_up_to_depth": grown["merged_depth"]} if grown["merged_depth"] else {}),
+    )
 
 
-def _density(distances: Floats) -> Floats:
-    return 1 / (np.where(np.isinf(distances), 0, distances).mean(axis=1, dtype=np.float64) + 1e-30)
+def _grow(data: Dataset, graph: Graph, k: int) -> dict[str, Any]:
+    n_nodes = data.points.n_nodes
+    basins = find_basins(data, graph, k)
+    cells = coarsen(data.job, basins.tables, n_nodes, basins.dimension)
+    merges = merge_all(cells.groups, cells.ends, cells.boundaries, n_nodes, basins.dimension)
+    return {
+        "tree": cluster_tree.grow_tree(cells.groups, merges),
+        "cells": lookup(data.job, cells.starts, cells.of_basin, basins.of_node),
+        "dimension": basins.dimension,
+        "merged_depth": cells.merged_depth,
+        "density": basins.density,
+        "delta": basins.delta,
+        "uphill": basins.uphill,
+    }
 
 
-def _offer(delta: Floats, density: Floats, first_node: int) -> dict[str, Any]:
-    best = np.argsort(-delta * density)[:1000]
-    return {"node": best + first_node, "gamma": (delta * density)[best]}
+def _refuse_size(min_size: int, count: int, most: int, n_rows: int) -> None:
+    if min_size > n_rows:
+        raise InputError(f"min_cluster_size is {min_size:,}, but the input has only {n_rows:,} rows.")
+    if min_size > 1 and count > most:
+        raise InputError(
+            f"the data splits into at most {most:,} clusters of {min_size:,} rows or more, not {count:,}. "
+            "Lower n_clusters (--clusters) or min_cluster_size (--min-cluster-size)."
+        )
 
 
-def _cut(parents: RowIds, first_node: int, centers: RowIds) -> RowIds:
-    return np.where(np.isin(np.arange(len(parents)) + first_node, centers), -1, parents)
+def _split_cells(
+    data: Dataset, grown: dict[str, Any], labels: Column, centers: RowIds, count: int
+) -> tuple[Column, RowIds, Ints]:
+    """Past one cluster per cell, the nodes farthest from a denser one each take what lies downhill.
+
+    Also returns the cluster that each came from.
+    """
+    job, points, wanted = data.job, data.points, count - len(centers)
+    offered = job.map(
+        _offer_centers, grown["delta"], points.rows, points.first_nodes, centers, wanted
+    ).gather()
+    extra = np.sort(offered["node"][np.lexsort((offered["row"], -offered["delta"]))[:wanted]])
+    sources = np.append(np.arange(len(centers)), data.take({"label": labels}, extra)["label"])
+    roots = data.follow(job.map(_cut_at, grown["uphill"], points.first_nodes, extra))
+    return job.map(_relabel, labels, roots, extra, len(centers)), np.append(centers, extra), sources
 
 
-def _label(roots: Ints, centers: RowIds) -> dict[str, Any]:
-    cluster = np.searchsorted(centers, roots).astype(np.int32)
-    return {"cluster": cluster, "is_noise": cluster < 0, "strength": np.ones(len(roots), np.float32)}
+def _offer_centers(delta: Floats, rows: RowIds, first_node: int, centers: RowIds, wanted: int) -> Arrays:
+    free = np.flatnonzero(~np.isin(np.arange(len(rows)) + first_node, centers))
+    best = free[np.lexsort((rows[free], -delta[free]))[:wanted]]
+    return {"node": best + first_node, "delta": delta[best], "row": rows[best]}
+
+
+def _cut_at(uphill: RowIds, first_node: int, nodes: RowIds) -> RowIds:
+    return np.where(np.isin(np.arange(len(uphill)) + first_node, nodes), -1, uphill)
+
+
+def _relabel(labels: Ints, roots: RowIds, extra: RowIds, first_label: int) -> Ints:
+    return np.where(np.isin(roots, extra), first_label + np.searchsorted(extra, roots), labels).astype(
+        np.int32
+    )

@@ -1,0 +1,215 @@
+"""From neighbour lists to basins, the small groups that the default method merges.
+
+A node's level is minus the log of its spacing: its log density, divided by the dimension. Lists name slots,
+and end at the first -1. Sums that cross shards are integers, so that their order cannot matter.
+"""
+
+import math
+
+import numpy as np
+
+from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
+from peakscale.algorithms.kernel import kernel
+
+UNIT = 2.0**30  # An affinity of 1, as an integer.
+LEAST_AFFINITY = 64  # No link weighs nothing, and its level survives rounding.
+LEAST_DISTANCE = 1e-30
+NOISE_SPACING = 2.0  # A node is noise if its spacing is this many times that of its cluster's core.
+UPHILL_CHOICES = 5  # A node follows only one of its strongest links, so basins seldom cross a boundary.
+
+# The columns of a tally, which sums the links from one basin to another, or to itself.
+TALLY_LINKS, TALLY_AFFINITY, TALLY_LEVEL, TALLY_ROWS = range(4)
+
+
+def list_length(n_neighbors: int, n_nodes: int) -> int:
+    """Among few rows, a full list would reach right across the clusters."""
+    return min(n_neighbors, max(2, math.isqrt(n_nodes)))
+
+
+def measure_lists(distances: Floats, k: int) -> Arrays:
+    """Each node's "spacing", its mean neighbour distance, and the "growth" sums for `dimension_from`."""
+    spacing, growth = np.empty(len(distances)), np.zeros(2, np.int64)
+    _measure_lists(distances, k, spacing, growth)
+    return {"spacing": spacing, "growth": growth}
+
+
+@kernel
+def _measure_lists(distances: Floats, k: int, spacing: Floats, growth: Ints) -> None:
+    for node in range(len(distances)):
+        length = k
+        while length > 0 and distances[node, length - 1] == np.inf:
+            length -= 1
+        spacing[node] = 1.0
+        if length == 0:
+            continue
+        farthest = distances[node, length - 1] + LEAST_DISTANCE
+        total, product = 0.0, 1.0
+        for place in range(length):
+            total += distances[node, place]
+            product *= max(distances[node, place] / farthest, 0.01)  # Near copies say nothing of dimension.
+        spacing[node] = total / length + LEAST_DISTANCE
+        growth[0] += length - 1
+        growth[1] += int(-65536 * math.log(product + 1e-300))
+
+
+def dimension_from(growth: Ints, width: int) -> float:
+    """Levina and Bickel's estimate of the intrinsic dimension, pooled over all the nodes."""
+    return float(np.clip(65536 * growth[0] / max(growth[1], 1), 1, width))
+
+
+def log_density(neighbors: Ints, spacing: Floats, counts: Ints, k: int, dimension: float) -> Floats:
+    """`counts` is by slot. Its geometric mean over a list keeps one much-copied row from being a peak."""
+    density = -dimension * np.log(spacing)
+    if counts.max(initial=1) > 1:
+        copies = np.append(np.log(counts), 0)
+        total = copies[: len(spacing)].copy()
+        for place in range(k):
+            total += copies[neighbors[:, place]]
+        density += total / (k + 1)
+    return density
+
+
+@kernel
+def weigh_links(lists: Ints, distances: Floats, spacing: Floats, marks: Ints, affinities: Floats) -> None:
+    """A link is strong if it is short for the spacing at both its ends, and their lists overlap.
+
+    `lists` and `spacing` are by slot. `marks` is zeros: one per slot, and one more for -1.
+    """
+    k = affinities.shape[1]
+    for node in range(len(affinities)):
+        for place in range(k):
+            marks[lists[node, place]] = 1
+        marks[node], marks[-1] = 1, 0
+        for place in range(k):
+            other = lists[node, place]
+            if other < 0:
+                break
+            shared = 1
+            for theirs in range(k):
+                shared += marks[lists[other, theirs]]
+            length = np.float64(distances[node, place])
+            closeness = math.exp(-length * length / (spacing[node] * spacing[other]))
+            affinities[node, place] = closeness * shared / (2 * k + 2 - shared)
+        for place in range(k):
+            marks[lists[node, place]] = 0
+        marks[node] = 0
+
+
+@kernel
+def step_uphill(lists: Ints, affinities: Floats, density: Floats, rows: RowIds, uphill: Ints) -> None:
+    """The slot of each node's strongest link to a denser node, or -1 at a peak."""
+    for node in range(len(affinities)):
+        best, strongest = -1, -1.0
+        for place in range(affinities.shape[1]):
+            other = lists[node, place]
+            if other >= 0 and affinities[node, place] > strongest:
+                gain = density[other] - density[node]
+                if gain > 0 or (gain == 0 and rows[other] < rows[node]):
+                    best, strongest = other, affinities[node, place]
+        stronger = 0
+        for place in range(affinities.shape[1]):
+            stronger += affinities[node, place] > strongest
+        uphill[node] = best if stronger < UPHILL_CHOICES else -1
+
+
+def tally_links(
+    lists: Ints, affinities: Floats, levels: Floats, counts: Ints, basins: Ints, n_basins: int
+) -> tuple[Ints, Ints]:
+    """Pairs of basins, from and to, and their tallies. `levels` and `basins` are by slot."""
+    most = affinities.size + len(affinities)  # Untouched pages cost nothing.
+    pairs, tallies = np.empty((most, 2), np.int64), np.zeros((most, 4), np.int64)
+    order = order_by(basins[: len(affinities)], n_basins)
+    count = _tally_links(
+        lists, affinities, levels, counts, basins, order, np.full(n_basins, -1), pairs, tallies
+    )
+    return pairs[:count], tallies[:count]
+
+
+@kernel
+def _tally_links(
+    lists: Ints,
+    affinities: Floats,
+    levels: Floats,
+    counts: Ints,
+    basins: Ints,
+    order: Ints,
+    entries: Ints,
+    pairs: Ints,
+    tallies: Ints,
+) -> int:
+    count = first = 0
+    for node in order:
+        home = basins[node]
+        if count == 0 or pairs[first, 0] != home:
+            first = entries[home] = count
+            pairs[first, 0] = pairs[first, 1] = home
+            count += 1
+        tallies[first, TALLY_ROWS] += counts[node]
+        for place in range(affinities.shape[1]):
+            other = lists[node, place]
+            if other < 0:
+                break
+            entry = entries[basins[other]]
+            if entry < first:
+                entry = entries[basins[other]] = count
+                pairs[entry, 0], pairs[entry, 1] = home, basins[other]
+                count += 1
+            affinity = int(affinities[node, place] * UNIT) + LEAST_AFFINITY
+            tallies[entry, TALLY_LINKS] += 1
+            tallies[entry, TALLY_AFFINITY] += affinity
+            tallies[entry, TALLY_LEVEL] += int(affinity * (levels[node] + levels[other]) / 2)
+    return count
+
+
+def bridge_tallies(gaps: Floats) -> Ints:
+    """The weakest of links, across each gap: it decides nothing unless no list crosses there."""
+    tallies = np.zeros((len(gaps), 4), np.int64)
+    tallies[:, TALLY_AFFINITY] = LEAST_AFFINITY
+    tallies[:, TALLY_LEVEL] = -LEAST_AFFINITY * np.log(gaps.astype(np.float64) + LEAST_DISTANCE)
+    return tallies
+
+
+def sum_tallies(pairs: Ints, tallies: Ints) -> tuple[Ints, Ints]:
+    """One tally per pair, in ascending order of the pairs."""
+    if not len(pairs):
+        return pairs, tallies
+    keys = (pairs[:, 0] - pairs[:, 0].min()) * (pairs[:, 1].max() + 1) + pairs[:, 1]
+    order = np.argsort(keys)
+    starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+    return pairs.take(order[starts], axis=0), np.add.reduceat(tallies.take(order, axis=0), starts)
+
+
+def order_by(keys: Ints, n_keys: int) -> Ints:
+    """A stable argsort of keys in range(n_keys), in linear time."""
+    counts = np.bincount(keys, minlength=n_keys)
+    order = np.empty(len(keys), np.int64)
+    _deal(np.ascontiguousarray(keys, np.int64), np.cumsum(counts) - counts, order)
+    return order
+
+
+@kernel
+def _deal(keys: Ints, places: Ints, order: Ints) -> None:
+    for item in range(len(keys)):
+        order[places[keys[item]]] = item
+        places[keys[item]] += 1
+
+
+def membership(
+    lists: Ints, labels: Ints, density: Floats, levels: Floats, k: int, dimension: float
+) -> Arrays:
+    """Each node's "strength" and "is_noise". `labels` is by slot, and `levels` by cluster."""
+    shares = np.empty(len(density), np.float32)
+    _share_alike(lists, labels, k, shares)
+    crowding = np.exp(np.minimum(density / dimension - levels[labels[: len(density)]], 0)).astype(np.float32)
+    return {"strength": shares * crowding, "is_noise": crowding < 1 / NOISE_SPACING}
+
+
+@kernel
+def _share_alike(lists: Ints, labels: Ints, k: int, shares: Floats) -> None:
+    """The share of each node and its neighbours that have its label. `labels` is by slot."""
+    for node in range(len(shares)):
+        alike = 1
+        for place in range(k):
+            other = lists[node, place]
+            alike += other < 0 or labels[other] == labels[node]
+        shares[node] = alike / (k + 1)
