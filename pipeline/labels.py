@@ -229,6 +229,7 @@ def clusters_table(census: Arrays, distinctness: Array, shown: pa.Table) -> pa.T
     present = census["exemplars"] >= 0
     places = np.searchsorted(np.unique(census["exemplars"][present]), census["exemplars"][present])
     offsets = as_arrow(starts_of(present.sum(axis=1)).astype(np.int32))
+    shown = shown.combine_chunks()  # It has a chunk per row, and every slice would walk them all.
     rows = pa.concat_tables([shown.slice(0, 0), *(shown.slice(place, 1) for place in places)])
     structs = pa.StructArray.from_arrays(
         [column.combine_chunks() for column in rows.columns], fields=list(rows.schema)
