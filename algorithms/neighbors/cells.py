@@ -23,6 +23,8 @@ from peakscale.algorithms.neighbors.request import Queries, Targets, as_queries,
 RECALL = 0.975
 # Up to this many points, scanning every cell costs no more than choosing among them.
 SCAN_ALL_POINTS = 1500
+# Near duplicates need no reach. Where they are most of a shard, the other rows still do.
+LEAST_REACH = 0.2
 CALIBRATION_QUERIES, CALIBRATION_NEIGHBORS = 256, 15
 SAMPLE_PER_CELL, LLOYD_STEPS = 24, 3
 CENTERS_PER_BLOCK = 8 * STRIP
@@ -130,7 +132,7 @@ def _calibrate(index: Arrays, points: Floats, rng: np.random.Generator) -> float
     blocks.scan(cells, targets, queries, ~visits, lists, k, exact=False)
     gaps = cells.origins[all_homes[blocks.read_lists(lists, k, targets)[0]]] - queries.points[:, None]
     room = np.einsum("ijk,ijk->ij", gaps, gaps) - index["depths"][sample, None] ** 2
-    return max(float(np.quantile(room / np.maximum(scales, 1e-30)[:, None], RECALL)), 0.05)
+    return max(float(np.quantile(room / np.maximum(scales, 1e-30)[:, None], RECALL)), LEAST_REACH)
 
 
 def _kmeans(points: Floats, n_cells: int, rng: np.random.Generator) -> Floats:
