@@ -19,6 +19,9 @@ from peakscale.pipeline.mail import Received
 from peakscale.pipeline.shard import Points
 
 RECALL_SAMPLE = 200
+ANSWER_ENTRIES = (
+    1 << 22
+)  # Lists for other shards are mostly padding, so only this many entries exist at once.
 
 
 @dataclass
@@ -89,12 +92,16 @@ def _answer_queries(
     received: Received, index: Arrays, points: Floats, rows: RowIds, first_node: int, k: int, exact: bool
 ) -> Mail:
     answers = []
-    for queries in received.batches():
-        found, distances = search(index, points, rows, queries["point"], k, queries["radius"], exact)
-        asked, place = np.nonzero(found >= 0)
-        answers.append(
-            (queries["sender"][asked], queries["node"][asked], found[asked, place], distances[asked, place])
-        )
+    step = 1 + ANSWER_ENTRIES // k
+    for batch in received.batches():
+        for start in range(0, max(len(batch["node"]), 1), step):
+            queries = {name: values[start : start + step] for name, values in batch.items()}
+            found, distances = search(index, points, rows, queries["point"], k, queries["radius"], exact)
+            hits = np.flatnonzero(found >= 0)
+            asked = hits // k
+            answers.append(
+                (queries["sender"][asked], queries["node"][asked], found.take(hits), distances.take(hits))
+            )
     to, targets, found, distances = map(np.concatenate, zip(*answers, strict=True))
     offers = {"node": found.astype(np.int64) + first_node, "row": rows[found]}
     return Mail(to, offers | {"target": targets, "distance": distances})

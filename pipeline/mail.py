@@ -29,6 +29,14 @@ class Mail:
     pick: Ints | None = None
 
 
+@dataclass
+class Picked:
+    """Mail in memory: the receiver copies these rows straight from the sender's arrays."""
+
+    fields: Arrays
+    rows: Ints
+
+
 @dataclass(frozen=True)
 class Relays:
     """A grid between senders and boxes, so that reads grow as parts^1.5 and not as parts^2."""
@@ -68,16 +76,17 @@ def post(mail: Mail, sender: int, writer: ArrayWriter | None, relays: Relays | N
     layout = _layout(blank)
     batch_rows = max(1, BATCH_BYTES // layout.itemsize)
     table, held = [], []
+    sources = {name: np.ascontiguousarray(array) for name, array in mail.fields.items()}
     for box, chosen in by_box(mail.to if relays is None else relays.divert(sender, mail.to)):
         for start in range(0, len(chosen), batch_rows):
             batch = chosen[start : start + batch_rows]
             picked = batch if mail.pick is None else mail.pick[batch]
-            fields = {name: np.take(array, picked, axis=0) for name, array in mail.fields.items()}
-            fields |= {name: array[batch] for name, array in labels.items()}
             if writer is None:
-                held.append(fields)
+                held.append(Picked(sources, picked))
                 table.append((box, len(batch), len(held) - 1, 0))
             else:
+                fields = {name: np.take(array, picked, axis=0) for name, array in sources.items()}
+                fields |= {name: array[batch] for name, array in labels.items()}
                 stored = writer.add(_pack(fields, layout))
                 table.append((box, len(batch), stored.offset, stored.checksum))
     place = held if writer is None else writer.file
@@ -100,7 +109,7 @@ class Received:
     """What one task was sent. Besides the mail's own fields, each record has its `sender`."""
 
     blank: Arrays
-    segments: list[tuple[int, int, Arrays | Stored]]  # Sender, length and content.
+    segments: list[tuple[int, int, Picked | Stored]]  # Sender, length and content.
 
     def __len__(self) -> int:
         return sum(length for _, length, _ in self.segments)
@@ -124,17 +133,18 @@ class Received:
             rows += length
         yield self._join(self.segments[start:])
 
-    def _join(self, segments: list[tuple[int, int, Arrays | Stored]]) -> Arrays:
+    def _join(self, segments: list[tuple[int, int, Picked | Stored]]) -> Arrays:
         lengths = [length for _, length, _ in segments]
         senders = {"sender": np.repeat(np.array([sender for sender, _, _ in segments], np.int32), lengths)}
-        if len(segments) == 1 and isinstance(segments[0][2], dict):
-            return senders | segments[0][2]
         joined = {name: np.empty((sum(lengths), *a.shape[1:]), a.dtype) for name, a in self.blank.items()}
         start = 0
         for _, length, content in segments:
-            records = content.load() if isinstance(content, Stored) else content
+            records = content.load() if isinstance(content, Stored) else content.fields
             for name, array in joined.items():
-                array[start : start + length] = records[name]
+                if isinstance(content, Stored):
+                    array[start : start + length] = records[name]
+                else:  # With the default mode, `take` would fill a buffer first.
+                    np.take(records[name], content.rows, 0, array[start : start + length], mode="clip")
             start += length
         return senders | joined
 
