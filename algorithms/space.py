@@ -114,6 +114,7 @@ class Space:
     center: Floats
     column_units: Floats  # What `scale` divides each column by.
     unit: float  # The length of one working unit: a power of two, so that scaling loses nothing.
+    double: bool = False  # Points are float64 however wide they are.
 
     @classmethod
     def around(cls, sample: Floats, metric: str, column_units: Floats, low: Floats, high: Floats) -> Space:
@@ -129,7 +130,8 @@ class Space:
 
     def place(self, values: Floats) -> Floats:
         """Input rows as working points."""
-        points = np.empty((len(values), len(self.center)), working_dtype(len(self.center)))
+        dtype = np.float64 if self.double else working_dtype(len(self.center))
+        points = np.empty((len(values), len(self.center)), dtype)
         factors = 1 / (self.column_units * self.unit)
         step = max(1, (1 << 17) // len(self.center))  # Temporaries stay in the cache.
         for start in range(0, len(values), step):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -21,6 +22,7 @@ from peakscale.pipeline.scan import fit_space, scan
 from peakscale.pipeline.shard import Points, default_shard_rows, engine_for, indexed, plan_partition, shard
 from peakscale.pipeline.sources.source import Source
 
+DOUBLE_PRECISION_VALUES = 1 << 14  # With no neighbour search, rounding so few to float32 would gain nothing.
 REACH_NEIGHBOR = 3  # A new row of a cluster is nearly always closer to it than its loneliest row's third.
 
 
@@ -73,6 +75,8 @@ def load_points(
     if weights is not None and len(weights) != blocks.layout.n_rows:
         raise InputError(f"sample_weight has {len(weights):,} values for {blocks.layout.n_rows:,} rows.")
     width = len(space.center)
+    if not index and blocks.n_usable * width <= DOUBLE_PRECISION_VALUES:
+        space = replace(space, double=True)
     shard_rows = settings.shard_rows or default_shard_rows(blocks.n_usable, width)
     engine = engine_for(settings, min(shard_rows, blocks.n_usable), width)
     with job.progress.stage("shard"):
@@ -119,7 +123,14 @@ def recut_options(model: Model, method: Method, given: dict[str, Any]) -> Option
     """The model's options with the given ones in their place. Another method starts from its defaults."""
     if fixed := [name for name in given if name in Settings.names() or name == "random_state"]:
         raise InputError(f"{fixed[0]} is built into the stored graph. Fit again to change it.")
-    return method.checked_options((model.options if method.name == model.method else {}) | given)
+    if method.name == model.method:
+        with suppress(InputError):
+            return method.checked_options(model.options | given)
+        for name, value in model.options.items():  # A stored option gives way to a new one that excludes it.
+            with suppress(InputError):
+                method.checked_options({name: value} | given)
+                given = {name: value} | given
+    return method.checked_options(given)
 
 
 def recut_model(job: Job, model: Model, method: Method, options: Options) -> Model:

@@ -36,7 +36,7 @@ class FittedRows:
     partition: Arrays | None
     shards: list[dict[str, Any]]
     reach: Floats
-    border_share: float
+    exact: bool
 
 
 def label_like_nearest(points: Floats, fitted: FittedRows) -> Arrays:
@@ -47,7 +47,7 @@ def label_like_nearest(points: Floats, fitted: FittedRows) -> Arrays:
     def improve(number: int, asking: Ints) -> None:
         held = load(fitted.shards[number])
         found, found_distances = search(
-            held["index"], held["points"], held["rows"], points[asking], 1, distances[asking]
+            held["index"], held["points"], held["rows"], points[asking], 1, distances[asking], fitted.exact
         )
         hit = found[:, 0] >= 0
         asking, nodes, offered = asking[hit], found[hit, 0], found_distances[hit, 0]
@@ -62,9 +62,8 @@ def label_like_nearest(points: Floats, fitted: FittedRows) -> Arrays:
     else:
         for home, members in by_box(home_shards(fitted.partition, points)):
             improve(home, members)
-            near, shards = shards_within(
-                fitted.partition, home, points[members], distances[members] * fitted.border_share
-            )
+            radii = distances[members] * (1 if fitted.exact else BORDER_SHARE)
+            near, shards = shards_within(fitted.partition, home, points[members], radii)
             for number, chosen in by_box(shards):
                 improve(number, members[near[chosen]])
     far = distances > fitted.reach[labels["cluster"]]
@@ -88,8 +87,9 @@ def _fitted_rows(model: Model) -> FittedRows:
         }
         for number in range(points.n_shards)
     ]
-    share = 1.0 if is_exact(points.engine, points.n_nodes) else BORDER_SHARE
-    return FittedRows(points.partition, shards, model.census["reach"], share)
+    return FittedRows(
+        points.partition, shards, model.census["reach"], is_exact(points.engine, points.n_nodes)
+    )
 
 
 def predict_rows(

@@ -146,9 +146,8 @@ def indexed(job: Job, points: Points, engine: str, seed: int) -> Points:
     """Points that were sharded with no engine, as they would be with one."""
     columns = {name: getattr(points, name) for name in ("coordinates", "rows", "counts", "weights")}
     nodes = job.map(_arrange, columns, points.origin.members, engine, seed)
-    return replace(
-        points, origin=replace(points.origin, members=nodes["members"]), **_node_columns(nodes, engine)
-    )
+    origin, space = replace(points.origin, members=nodes["members"]), replace(points.space, double=False)
+    return replace(points, origin=origin, space=space, **_node_columns(nodes, engine))
 
 
 def _node_columns(nodes: Column, engine: str | None) -> dict[str, Any]:
@@ -202,7 +201,8 @@ def _settle(received: Received, copies: int, engine: str | None, seed: int) -> d
 
 def _arrange(columns: Arrays, members: Arrays, engine: str, seed: int) -> dict[str, Any]:
     """Keep the nodes in their index's order: near nodes are then near in memory, for every later stage."""
-    order, points, index = build_index(columns["coordinates"], engine, seed, columns["rows"])
+    points = columns["coordinates"].astype(working_dtype(columns["coordinates"].shape[1]), copy=False)
+    order, points, index = build_index(points, engine, seed, columns["rows"])
     places = np.empty(len(order), np.int32)
     places[order] = np.arange(len(order), dtype=np.int32)
     arranged = {

@@ -90,6 +90,11 @@ def test_recut_gives_a_fresh_fit_without_the_input(table, tmp_path, method):
     np.testing.assert_array_equal(again.predict(POINTS), clusters_of(fresh))
 
 
+def test_a_new_option_replaces_the_one_that_it_excludes():
+    model = peakscale.DPC(n_clusters=2, dc=1.5).fit(POINTS).recut(min_delta=10)
+    assert (model.n_clusters_, model.n_clusters, model.dc) == (4, None, 1.5)
+
+
 def test_recut_refuses_what_the_graph_fixed(run, tmp_path):
     with pytest.raises(InputError, match="metric is built into the stored graph"):
         run.recut(tmp_path / "run", metric="cosine")
