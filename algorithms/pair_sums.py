@@ -11,6 +11,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from peakscale.algorithms.arrays import Floats, Ints
 from peakscale.algorithms.kernel import inner_kernel, kernel, vector_kernel
@@ -22,7 +23,8 @@ CUTOFF, GAUSSIAN, NEAREST = range(3)
 LAST_EXPONENT = 700.0  # exp(-x) is a normal double up to here.
 NEAR_EXPONENT = 42.0  # Terms beyond it, under 1e-18, only matter to sums under FAINT_SUM.
 FAINT_SUM = 1e-3
-_TAYLOR = tuple(1 / np.cumprod([1.0, *range(1, 13)])[::-1])
+# 2^x on [-1/2, 1/2], highest power first.
+_SERIES = tuple(Chebyshev.interpolate(np.exp2, 8, (-0.5, 0.5)).convert(kind=Polynomial).coef[::-1])
 _ROUNDER = 1.5 * 2**52  # Adding it leaves the nearest integer in a double's low bits.
 
 
@@ -48,7 +50,7 @@ def tile_order(points: Floats) -> Ints:
         start, stop = spans.pop()
         if stop - start > TILE:
             part, middle = order[start:stop], -(-(stop - start) // (2 * TILE)) * TILE
-            axis = np.argmax(points[part[:: 1 + len(part) // 32]].var(axis=0))
+            axis = np.ptp(points[part[:: 1 + len(part) // 32]], axis=0).argmax()
             part[:] = part[np.argpartition(points[part, axis], middle)]
             spans += [(start, start + middle), (start + middle, stop)]
     return order
@@ -61,13 +63,32 @@ def weight_within(queries: Tagged, sources: Tagged, weights: Floats, radius: flo
     return _scan(queries, sources, weights, CUTOFF, radius * radius * (1 - margin), 0.0)
 
 
-def gaussian_sums(queries: Tagged, sources: Tagged, weights: Floats, radius: float) -> Floats:
-    """The sum of weight x exp(-(d / radius)^2) over the sources of another tag."""
-    square = max(radius * radius, 1e-300)
-    sums = _scan(queries, sources, weights, GAUSSIAN, NEAR_EXPONENT * square, 1 / square)
+def gaussian_sums(
+    queries: Tagged, sources: Tagged, weights: Floats, radius: float, near: Floats | None = None
+) -> Floats:
+    """The sum of weight x exp(-(d / radius)^2) over the sources of another tag.
+
+    `near` is the queries' total over `gaussian_stripe`, where that is known.
+    """
+    square = _square(radius)
+    sums = (
+        _scan(queries, sources, weights, GAUSSIAN, NEAR_EXPONENT * square, 1 / square)
+        if near is None
+        else near.copy()
+    )
     faint = np.flatnonzero(sums < FAINT_SUM)
     sums[faint] = _scan(queries.take(faint), sources, weights, GAUSSIAN, LAST_EXPONENT * square, 1 / square)
     return sums
+
+
+def gaussian_stripe(sources: Tagged, weights: Floats, radius: float, stripe: int, stripes: int) -> Floats:
+    """One of several parts that add up to the sources' own near sums. Each pair is measured only once."""
+    square = _square(radius)
+    return _scan(sources, sources, weights, GAUSSIAN, NEAR_EXPONENT * square, 1 / square, stripe, stripes)
+
+
+def _square(radius: float) -> float:
+    return max(radius * radius, 1e-300)
 
 
 def nearest_lower(queries: Tagged, sources: Tagged) -> Floats:
@@ -113,10 +134,20 @@ def _pair_distances(points: Floats, distances: Floats) -> None:
             pair += 1
 
 
-def _scan(queries: Tagged, sources: Tagged, weights: Floats, mode: int, reach: float, rate: float) -> Floats:
-    results = np.empty(len(queries.points))
-    if not len(results):
-        return results
+def _scan(
+    queries: Tagged,
+    sources: Tagged,
+    weights: Floats,
+    mode: int,
+    reach: float,
+    rate: float,
+    stripe: int = 0,
+    stripes: int = 0,
+) -> Floats:
+    count = len(queries.points)
+    if not count:
+        return np.empty(0)
+    results = np.zeros(-(-count // TILE) * TILE)
     padding = np.minimum(np.arange(-(-len(weights) // TILE) * TILE), len(weights) - 1)
     sources, width = sources.take(padding), queries.points.shape[1]
     tiles, tags = sources.points.reshape(-1, TILE, width), sources.tags.reshape(-1, TILE)
@@ -130,11 +161,13 @@ def _scan(queries: Tagged, sources: Tagged, weights: Floats, mode: int, reach: f
         mode,
         float(reach),
         float(rate),
+        stripe,
+        stripes,
         aligned((width, LANES), queries.points.dtype),
         aligned((TILE + 2, LANES), np.float64),
         results,
     )
-    return results
+    return results[:count]
 
 
 def _for_kernel(given: Tagged) -> Tagged:
@@ -144,13 +177,12 @@ def _for_kernel(given: Tagged) -> Tagged:
 
 
 @inner_kernel
-def _decay(exponents: Any) -> Any:
-    """exp(-x) in each lane, to 1e-13 or better. The C library's takes one value at a time."""
-    exponents = lanes.minimum(exponents, LAST_EXPONENT)
-    rounded = lanes.multiply_add(exponents, -1 / np.log(2), _ROUNDER)
-    rest = lanes.multiply_add(rounded - _ROUNDER, -np.log(2), exponents * -1.0)
-    series = lanes.splat(0.0)
-    for coefficient in _TAYLOR:
+def _decay(values: Any, rate: float) -> Any:
+    """exp(-rate x) in each lane, to about 1e-12. The C library's takes one value at a time."""
+    powers = lanes.maximum(values * (-rate / np.log(2)), -LAST_EXPONENT / np.log(2))
+    rounded = powers + _ROUNDER
+    rest, series = powers - (rounded - _ROUNDER), lanes.splat(_SERIES[0])
+    for coefficient in _SERIES[1:]:
         series = lanes.multiply_add(series, rest, coefficient)
     power = lanes.reinterpret(rounded, np.int64) << 52
     return lanes.reinterpret(lanes.reinterpret(series, np.int64) + power, np.float64)
@@ -158,7 +190,7 @@ def _decay(exponents: Any) -> Any:
 
 @inner_kernel
 def _tune(squares: Any, inverse_scales: Any, scale: float) -> Any:
-    return squares - squares * _decay(squares * inverse_scales * (1 / (scale + 1e-100)))
+    return squares - squares * _decay(squares * inverse_scales, 1 / (scale + 1e-100))
 
 
 @kernel
@@ -172,15 +204,25 @@ def _scan_packets(
     mode: int,
     reach: float,
     rate: float,
+    stripe: int,
+    stripes: int,
     packet: Floats,
     scratch: Floats,
     results: Floats,
 ) -> None:
-    """`reach` is a squared distance. `scratch` holds a tile's squares, then the packet's tags and scales."""
+    """`reach` is a squared distance. `scratch` holds a tile's squares, then the packet's tags and scales.
+
+    With `stripes`, the queries are the sources: a packet meets only its own tile and later ones, and adds to
+    the sums at both ends.
+    """
     points, width, tuned = sources.points, len(packet), len(sources.scales) > 0
-    for start in range(0, len(results), LANES):
+    for start in range(0, len(queries.points), LANES):
+        first_tile = start // TILE if stripes else 0
+        if stripes and first_tile % stripes != stripe:
+            continue
+        own_weights = lanes.load(weights, start if stripes else 0)
         for lane in range(LANES):
-            query = min(start + lane, len(results) - 1)
+            query = min(start + lane, len(queries.points) - 1)
             for axis in range(width):
                 packet[axis, lane] = queries.points[query, axis]
             scratch[TILE, lane] = queries.tags[query]
@@ -188,7 +230,7 @@ def _scan_packets(
         tags, inverse_scales = lanes.load(scratch, TILE * LANES), lanes.load(scratch, (TILE + 1) * LANES)
         zero = lanes.load(packet, 0) * 0
         sums, limits = lanes.splat(0.0), lanes.splat(reach)
-        for tile in range(len(boxes)):
+        for tile in range(first_tile, len(boxes)):
             counts = tags > tag_ranges[tile, 0]
             if mode != NEAREST:
                 counts = counts | (tags < tag_ranges[tile, 1])
@@ -227,9 +269,9 @@ def _scan_packets(
                 if mode == NEAREST:
                     limits = lanes.where(tags > sources.tags[source], lanes.minimum(squares, limits), limits)
                 else:
-                    terms = _decay(squares * rate) if mode == GAUSSIAN else lanes.splat(1.0)
+                    terms = _decay(squares, rate) if mode == GAUSSIAN else lanes.splat(1.0)
                     terms = lanes.where((tags != sources.tags[source]) & (squares < limits), terms, 0.0)
                     sums = lanes.multiply_add(terms, weights[source], sums)
-        lanes.store(scratch, 0, limits if mode == NEAREST else sums)
-        for lane in range(min(LANES, len(results) - start)):
-            results[start + lane] = scratch[0, lane]
+                    if stripes and tile > first_tile:
+                        results[source] += lanes.total(terms * own_weights)
+        lanes.store(results, start, lanes.load(results, start) + (limits if mode == NEAREST else sums))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,13 @@ from peakscale.algorithms import valleys
 from peakscale.algorithms.arrays import Arrays, Bools, Floats, Ints, RowIds
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.gamma import knee, min_max, power_to_half
+from peakscale.algorithms.neighbors import is_exact
 from peakscale.algorithms.space import Space
 from peakscale.pipeline.columns import Column, Each
 from peakscale.pipeline.dataset import Dataset
 from peakscale.pipeline.graph import Graph
 from peakscale.pipeline.options import MAX_CLUSTERS
-from peakscale.pipeline.peak_density import Density, dimension, knn_density, shared_neighbors
+from peakscale.pipeline.peak_density import Density, count_sources, dimension, knn_density, shared_neighbors
 
 MAX_CANDIDATES = 1024
 LEAST_CURVE = 16
@@ -52,7 +53,17 @@ class Peaks:
 
 
 def nearest_denser(data: Dataset, graph: Graph, density: Density) -> Column:
-    return data.remember(f"{density.key}-parents", lambda: data.parents(graph, density.values))
+    """An approximate list can miss the nearest denser node, so none is used if all pairs are affordable."""
+
+    def search() -> Column:
+        points = data.points
+        are_true = graph.recall == 1 and is_exact(str(points.engine), points.n_nodes)
+        if are_true or max(density.n_sources, count_sources(data)) < points.n_nodes:
+            return data.parents(graph, density.values)
+        unlisted = replace(graph, neighbors=data.job.map(np.full_like, graph.neighbors, -1))
+        return data.parents(unlisted, density.values)
+
+    return data.remember(f"{density.key}-parents", search)
 
 
 def rank_peaks(

@@ -13,6 +13,7 @@ from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.pair_sums import (
     Tagged,
+    gaussian_stripe,
     gaussian_sums,
     pair_quantile,
     self_tuned,
@@ -20,7 +21,7 @@ from peakscale.algorithms.pair_sums import (
     tile_order,
     weight_within,
 )
-from peakscale.pipeline.columns import Column
+from peakscale.pipeline.columns import Column, Each
 from peakscale.pipeline.dataset import Dataset
 from peakscale.pipeline.graph import Graph
 from peakscale.pipeline.methods.peak_options import PAPER_DC_QUANTILE, DensityOptions
@@ -33,6 +34,8 @@ LEAST_SOURCES = 8192
 SOURCE_VALUES = 1 << 25
 QUANTILE_NODES = 2048
 ERROR_NODES = 256
+STRIPE_NODES = 8192
+MAX_STRIPES = 32
 
 
 @dataclass
@@ -182,9 +185,11 @@ def _kernel_density(
     own_weights = points.weights if size < points.n_nodes else None
     drawn = draw_sources(data, size, {"scales": scales, "own_weights": own_weights})
     sources = in_tiles(drawn)
-    values = data.job.map(
-        _sum_kernel, points.coordinates, points.rows, points.weights, scales, sources, kind, dc
+    near = (
+        _near_sums(data, sources, dc) if kind == "gaussian" and len(drawn["rows"]) == points.n_nodes else None
     )
+    own = points.coordinates, points.rows, points.weights, scales
+    values = data.job.map(_sum_kernel, *own, sources, kind, dc, near, points.first_nodes)
     if (
         options.dc is not None
         and points.n_nodes > 2
@@ -202,6 +207,17 @@ def _extremes(values: Floats) -> Floats:
     return np.array([values.min(), values.max()] if len(values) else [])
 
 
+def _near_sums(data: Dataset, everything: Arrays, dc: float) -> Floats:
+    """By node id. The stripes follow from the count alone, so the sums do not depend on the sharding."""
+    stripes = int(np.clip(len(everything["rows"]) // STRIPE_NODES * 2, 1, MAX_STRIPES))
+    parts = data.job.map(_sum_stripe, everything, dc, Each(range(stripes)), stripes)
+    return parts.total()[np.argsort(everything["nodes"])]
+
+
+def _sum_stripe(everything: Arrays, dc: float, stripe: int, stripes: int) -> Floats:
+    return gaussian_stripe(as_tagged(everything, "rows"), everything["weights"], dc, stripe, stripes)
+
+
 def _sum_kernel(
     points: Floats,
     rows: RowIds,
@@ -210,9 +226,14 @@ def _sum_kernel(
     sources: Arrays,
     kind: str,
     dc: float,
+    near: Floats | None = None,
+    first_node: int = 0,
 ) -> Floats:
-    summed = gaussian_sums if kind == "gaussian" else weight_within
-    others = summed(tagged(points, rows, scales), as_tagged(sources, "rows"), sources["weights"], dc)
+    pairs = tagged(points, rows, scales), as_tagged(sources, "rows"), sources["weights"]
+    if kind == "cutoff":
+        others = weight_within(*pairs, dc)
+    else:
+        others = gaussian_sums(*pairs, dc, None if near is None else near[first_node:][: len(rows)])
     return others + np.maximum(weights - 1, 0)  # A row's repeats are at no distance from it.
 
 

@@ -3,7 +3,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from peakscale.algorithms.pair_sums import gaussian_sums, nearest_lower, tagged, tile_order, weight_within
+from peakscale.algorithms.pair_sums import (
+    gaussian_stripe,
+    gaussian_sums,
+    nearest_lower,
+    tagged,
+    tile_order,
+    weight_within,
+)
 
 
 @given(
@@ -36,5 +43,9 @@ def test_sums_match_the_full_matrix_in_any_chunks(n_queries, n_sources, width, r
     )
     lower = np.where(sources.tags < queries.tags[:, None], d, np.inf).min(axis=1)
     np.testing.assert_allclose(nearest_lower(queries, sources), lower, rtol=1e-9, atol=1e-8)
+    apart = sources._replace(tags=np.arange(n_sources))
+    near = sum(gaussian_stripe(apart, weights, radius, stripe, 3) for stripe in range(3))
+    both_ways = gaussian_sums(apart, apart, weights, radius)
+    np.testing.assert_allclose(gaussian_sums(apart, apart, weights, radius, near), both_ways, rtol=1e-7)
     some = rng.permutation(n_queries)[:9]
     np.testing.assert_array_equal(gaussian_sums(queries.take(some), sources, weights, radius), sums[some])

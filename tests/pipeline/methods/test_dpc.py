@@ -146,6 +146,13 @@ def test_the_default_density_is_gaussian_only_where_that_is_exact_and_sharp(monk
     assert DPC().fit(POINTS).details_["density"] == "knn"
 
 
+def test_delta_is_true_though_the_lists_are_not(monkeypatch):
+    monkeypatch.setattr(peak_density, "STRIPE_NODES", 100)
+    model = DPC(density="gaussian", shard_rows=100).fit(POINTS, graph=oracle.neighbor_lists(D, 30)[:, 1::2])
+    np.testing.assert_allclose(model.density_, RHO, atol=1e-9)
+    np.testing.assert_allclose(model.delta_, DELTA, rtol=1e-6)
+
+
 def test_a_recut_reuses_density_and_parents(monkeypatch):
     model, fresh = DPC().fit(POINTS), DPC(n_clusters=7).fit(POINTS)
     monkeypatch.delattr(Dataset, "parents")
