@@ -109,7 +109,7 @@ def open_input(
 def describe_input(source: Source | None, id: str | None = None) -> dict[str, Any]:
     source = source or Source((), None, 0, None, None)
     return {
-        "paths": list(source.roots),
+        "paths": list(source.paths),
         "fingerprint": source.fingerprint,
         "features": source.columns and list(source.columns),
         "id": id,

@@ -59,7 +59,10 @@ def open_files(
         source = open_npy(listing.files)
     versions = [(file.location, file.size, file.version) for file in listing.files]
     return replace(
-        source, fingerprint=hashlib.sha256(ascii(versions).encode()).hexdigest()[:32], roots=listing.roots
+        source,
+        fingerprint=hashlib.sha256(ascii(versions).encode()).hexdigest()[:32],
+        roots=listing.roots,
+        paths=listing.paths,
     )
 
 

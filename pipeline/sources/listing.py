@@ -39,6 +39,7 @@ class Listing:
     format: str
     files: list[InputFile]
     roots: tuple[str, ...]
+    paths: tuple[str, ...]
 
 
 def list_files(inputs: Sequence[str], storage_options: Mapping[str, Any] | None) -> Listing:
@@ -46,7 +47,7 @@ def list_files(inputs: Sequence[str], storage_options: Mapping[str, Any] | None)
     if not inputs or not all(inputs):
         raise InputError("No input was given. Name a file, a folder or a glob.")
     found: dict[str, tuple[str, InputFile]] = {}
-    roots, checked = [], set[str]()
+    roots, paths, checked = [], [], set[str]()
     for typed in inputs:
         store, path = _connect(typed, storage_options)
         with reading(without_credentials(typed), store):
@@ -58,6 +59,7 @@ def list_files(inputs: Sequence[str], storage_options: Mapping[str, Any] | None)
                     raise InputError(f"{file.location} is in the input twice. Name each file once.")
                 found[target] = kind, file
         roots.append(store.resolve(path))
+        paths.append(store.locate(path))
     # Globs and links reach files that lie under no root.
     folders = tuple(root + "/" for root in roots)
     roots += [target for target in found if not target.startswith(folders)]
@@ -70,7 +72,7 @@ def list_files(inputs: Sequence[str], storage_options: Mapping[str, Any] | None)
     filled = [file for _, file in listed if file.size]
     if not filled:
         raise InputError(f"{listed[0][1].name} is empty (0 bytes): the input has no rows.")
-    return Listing(listed[0][0], filled, tuple(dict.fromkeys(roots)))
+    return Listing(listed[0][0], filled, tuple(dict.fromkeys(roots)), tuple(paths))
 
 
 def refuse_output_inside(source: Source, output: str | os.PathLike[str]) -> None:

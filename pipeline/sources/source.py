@@ -45,3 +45,4 @@ class Source:
     fingerprint: str = ""  # Changes whenever the files do.
     renamed: Mapping[str, str] = field(default_factory=dict)  # Carried columns that clashed: input -> output.
     roots: tuple[str, ...] = ()  # The folders, files and globs read, resolved and free of credentials.
+    paths: tuple[str, ...] = ()  # The inputs as given, made absolute: they open the same files again.

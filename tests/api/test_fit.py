@@ -121,7 +121,8 @@ def test_predict_matches_columns_by_name_and_flags_far_rows(run, tmp_path, monke
 def test_score_reads_the_truth_from_the_input_while_it_is_unchanged(tmp_path):
     truth = np.where(np.arange(900) % 9 == 0, -1, TRUTH % 3)
     path = write_table(tmp_path / "rows.parquet", POINTS, label=truth)
-    run = peakscale.fit(path, tmp_path / "run", features="x*")
+    (tmp_path / "link.parquet").symlink_to(path)
+    run = peakscale.fit(tmp_path / "l*.parquet", tmp_path / "run", features="x*")
     scores = json.loads(run_cli("score", run.path, "--truth", "label", "--json").stdout)
     assert scores["ari"] == pytest.approx(adjusted_rand_score(truth[truth >= 0], TRUTH[truth >= 0]))
     write_table(path, POINTS[::-1], label=truth)
