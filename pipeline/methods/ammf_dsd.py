@@ -24,8 +24,8 @@ from peakscale.pipeline.methods.fcm import membership_columns
 from peakscale.pipeline.methods.fuzzy_options import AmmfDsdOptions
 from peakscale.pipeline.paths import PathSearch
 
-# Two values of r are tried, as multiples of one over the typical distance between neighbours. Under the
-# gentle one a path's length counts, which parts clusters that overlap; under the steep one, its longest hop.
+# Values of r, as multiples of one over the typical distance between neighbours. Under the steep one a path's
+# longest hop counts. Under the gentle one its length does, which shows the count of clusters that overlap.
 GENTLE, STEEP = 0.25, 16.0
 RATE_RANGE = (1e-60, 1e60)  # In working units. Beyond it the distances no longer change.
 AFFINITY_NODES = 400
@@ -123,8 +123,9 @@ def _rates(data: Dataset, graph: Graph, landmarks: Landmarks, options: AmmfDsdOp
     else:
         k = options.n_neighbors
         in_graph = data.take({"distances": graph.distances}, landmarks.nodes)["distances"][:, :k]
-        in_sample = np.sort(landmarks.distances, axis=1)[:, 1 : k + 1]
-        lengths = [_typical(in_sample) / GENTLE, _typical(in_graph) / STEEP]
+        lengths = [_typical(in_graph) / STEEP]
+        if not options.n_clusters:
+            lengths.append(_typical(np.sort(landmarks.distances, axis=1)[:, 1 : k + 1]) / GENTLE)
     return (1 / np.clip(lengths, *RATE_RANGE)).tolist()
 
 
