@@ -115,6 +115,8 @@ def choose_count(sample: Sample, most: int, seed: int) -> int:
         scores[count - 1] = np.average(each, weights=weights)
     counts, within, scores = np.arange(2, most + 1), scatters[1:], scores[1:]
     index = (scatters[0] / np.maximum(within, 1e-100 * scatters[0]) - 1) * (n_rows - counts) / (counts - 1)
+    # Along curves the silhouette climbs with the count. A true count's stands above a finer split's.
+    scores = scores - scores[np.minimum((3 * counts + 1) // 2, most) - 2] / 2
     close = scores >= scores.max() - SILHOUETTE_MARGIN * abs(scores.max())
     return int(counts[close][np.argmax(index[close])])
 

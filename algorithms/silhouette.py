@@ -5,8 +5,8 @@ import numpy as np
 from peakscale.algorithms.arrays import Floats, Ints
 from peakscale.algorithms.kernel import kernel
 
-BACKGROUND_SHARE = 0.3
-ENTROPY_POWER = 0.25
+BACKGROUND_SHARE = 0.4
+ENTROPY_POWER = 0.2
 
 
 def pair_distances(points: Floats) -> Floats:
@@ -46,17 +46,14 @@ def silhouettes(distances: Floats, labels: Ints, weights: Floats, own_weights: F
     return np.where(alone, 0, (outside - inside) / np.maximum(np.maximum(inside, outside), 1e-300))
 
 
-def finer_count(count: int) -> int:
-    return (3 * count + 1) // 2
-
-
 def merit(scores: dict[int, float], sizes: Floats) -> float:
     """The mean silhouette of clusters of these sizes, corrected so that counts can be compared.
 
     `scores` holds it by count. It is highest where a few remote rows are split off, so it is weighed by the
-    sizes' entropy. On even data it climbs with the count, so a share of a finer split's is taken off.
+    sizes' entropy. On even data it climbs with the count, so a share of that at twice
+    the count is taken off.
     """
     shares = sizes / sizes.sum()
     entropy = abs(float(shares @ np.log(shares)))
-    finer = scores[min(finer_count(len(sizes)), max(scores))]
+    finer = scores[min(2 * len(sizes), max(scores))]
     return (scores[len(sizes)] - BACKGROUND_SHARE * finer) * entropy**ENTROPY_POWER

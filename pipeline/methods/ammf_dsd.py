@@ -16,7 +16,7 @@ import numpy as np
 from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
 from peakscale.algorithms.medoids import Medoids, densest, memberships, seeds, settle_medoids
 from peakscale.algorithms.paths import SHORTEST_EDGE, all_pairs, edges_of_matrix, join, spanning_tree
-from peakscale.algorithms.silhouette import finer_count, merit, pair_distances, silhouettes
+from peakscale.algorithms.silhouette import merit, pair_distances, silhouettes
 from peakscale.pipeline.columns import Column
 from peakscale.pipeline.dataset import Clustering, Dataset
 from peakscale.pipeline.graph import Graph
@@ -148,7 +148,7 @@ def _attempt(search: PathSearch, landmarks: Landmarks, k_max: int, options: Ammf
     if extended and not options.n_clusters:
         room = min(int(landmarks.counts.sum()), options.n_landmarks) // LANDMARKS_PER_CLUSTER
         counts = range(counts[0], min(max(k_max, room), count) + 1)
-        tried = range(counts[0], min(finer_count(counts[-1]), count) + 1)
+        tried = range(counts[0], min(2 * counts[-1], count) + 1)
     first = densest(landmarks.distances, weights)
     start = np.array(list(islice(seeds(spans, weights, first, options.seeding == "greedy"), tried[-1])))
     found = {k: settle_medoids(edges, spans, weights, start[:k], options.m, options.max_iter) for k in tried}
