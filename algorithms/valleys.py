@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Arrays, Floats, Ints
+from peakscale.algorithms.arrays import Arrays, Bools, Floats, Ints
 from peakscale.algorithms.kernel import kernel
 from peakscale.algorithms.neighbors.lanes import read_only
 
@@ -22,14 +22,17 @@ DEEP = 3.5  # It seldom digs deeper than this, plus the log of how many neighbou
 LEVEL_STEPS = 1024  # Levels are whole steps, so that their sums are exact in any order.
 
 
+def as_levels(density: Floats) -> Floats:
+    return np.rint(np.log(density) * LEVEL_STEPS)
+
+
 def border_table(
     neighbors: Ints, shared: Ints, weights: Floats, regions: Ints, density: Floats, count: int
 ) -> Arrays:
     """For each "pair" of regions with edges from one to the other: their "weight" and summed "level"."""
     sums = np.zeros((count * count, 2))
-    levels = np.rint(np.log(density) * LEVEL_STEPS)
     edges = read_only(neighbors), read_only(shared), read_only(weights)
-    _sum_edges(*edges, read_only(regions), levels, count, sums)
+    _sum_edges(*edges, read_only(regions), as_levels(density), count, sums)
     pairs = np.flatnonzero(sums[:, 0])
     members, sizes = np.unique(regions[: len(neighbors)], return_counts=True)
     return {
@@ -118,27 +121,18 @@ def groups_at(merges: Arrays, count: int) -> Ints:
     return np.unique(groups, return_inverse=True)[1].astype(np.int32)
 
 
-def border_density(
-    neighbors: Ints, distances: Floats, clusters: Ints, density: Floats, k: int, radius: float, count: int
-) -> Floats:
-    """Per cluster, the highest density of a node that lists another cluster's, nearer than `radius`."""
-    highest = np.zeros(count)
-    lists = read_only(neighbors), read_only(distances)
-    _raise_borders(*lists, read_only(clusters), read_only(density), k, radius, highest)
-    return highest
+def border_nodes(neighbors: Ints, distances: Floats, clusters: Ints, k: int, radius: float) -> Ints:
+    """The nodes that have another cluster's among their k nearest, nearer than `radius`."""
+    on_border = np.zeros(len(neighbors), np.bool_)
+    _mark_borders(read_only(neighbors), read_only(distances), read_only(clusters), k, radius, on_border)
+    return np.flatnonzero(on_border)
 
 
 @kernel
-def _raise_borders(
-    neighbors: Ints,
-    distances: Floats,
-    clusters: Ints,
-    density: Floats,
-    k: int,
-    radius: float,
-    highest: Floats,
+def _mark_borders(
+    neighbors: Ints, distances: Floats, clusters: Ints, k: int, radius: float, on_border: Bools
 ) -> None:
     for node in range(len(neighbors)):
         for place in range(k):
             if distances[node, place] < radius and clusters[neighbors[node, place]] != clusters[node]:
-                highest[clusters[node]] = max(highest[clusters[node]], density[node])
+                on_border[node] = True

@@ -80,35 +80,41 @@ def _prepare_vote(
 def border_densities(peaks: Peaks, clusters: Column, count: int) -> Floats:
     """Per cluster, the density of its densest node within dc of another cluster.
 
-    With no dc, a node borders the clusters that it has neighbours in.
+    With no dc, it is the geometric mean over the nodes with a neighbour in another cluster: a density from
+    so few neighbours is noisy, and its highest value would grow with the rows until most were halo.
     """
     data, graph, density = peaks.data, peaks.graph, peaks.density
     if count == 1:
         return np.zeros(1)
-    radius = np.inf if density.dc is None else density.dc * WITHIN_ROUNDING
-    lists = graph.neighbors, graph.distances, data.around(graph, clusters), density.values
-    borders = _highest(data.job.map(_listed_borders, *lists, density.k, radius, count), np.zeros(count))
+    lists = graph.neighbors, graph.distances, data.around(graph, clusters), density.values, density.k
     if density.dc is None:
-        return borders
+        found = data.job.map(_border_levels, *lists).gather()
+        sizes, levels = (np.bincount(found["cluster"], found[name], count) for name in ("size", "level"))
+        rounded_down = levels / np.maximum(sizes, 1) - 0.5  # A lone border node is not below itself.
+        return np.exp(rounded_down / valleys.LEVEL_STEPS) * (sizes > 0)
+    borders = _highest(data.job.map(_listed_borders, *lists, density.dc).gather(), np.zeros(count))
     sources = in_tiles(draw_sources(data, density.n_sources, {"cluster": clusters}))
     by_cluster = np.argsort(sources["cluster"], kind="stable")  # Tiles of a node's own cluster are skipped.
     sources = {name: values[by_cluster] for name, values in sources.items()}
     nodes = data.points.coordinates, clusters, density.values
-    return _highest(data.job.map(_wider_borders, *nodes, sources, density.dc, borders), borders)
+    return _highest(data.job.map(_wider_borders, *nodes, sources, density.dc, borders).gather(), borders)
 
 
-def _highest(offered: Column, borders: Floats) -> Floats:
-    found = offered.gather()
-    np.maximum.at(borders, found["cluster"], found["density"])
-    return borders
+def _border_levels(neighbors: Ints, distances: Floats, clusters: Ints, density: Floats, k: int) -> Arrays:
+    nodes = valleys.border_nodes(neighbors, distances, clusters, k, np.inf)
+    present, places, sizes = np.unique(clusters[nodes], return_inverse=True, return_counts=True)
+    return {
+        "cluster": present,
+        "size": sizes,
+        "level": np.bincount(places, valleys.as_levels(density[nodes])),
+    }
 
 
-def _present(borders: Floats) -> Arrays:
-    return {"cluster": np.flatnonzero(borders), "density": borders[borders != 0]}
-
-
-def _listed_borders(*arguments: Any) -> Arrays:
-    return _present(valleys.border_density(*arguments))
+def _listed_borders(
+    neighbors: Ints, distances: Floats, clusters: Ints, density: Floats, k: int, dc: float
+) -> Arrays:
+    nodes = valleys.border_nodes(neighbors, distances, clusters, k, dc * WITHIN_ROUNDING)
+    return _densest(clusters[nodes], density[nodes])
 
 
 def _wider_borders(
@@ -117,9 +123,21 @@ def _wider_borders(
     nodes = np.flatnonzero(density > known[clusters])
     asked = tagged(points, clusters).take(nodes)
     nodes = nodes[weight_within(asked, as_tagged(sources, "cluster"), sources["weights"], dc) > 0]
-    borders = np.zeros(len(known))
-    np.maximum.at(borders, clusters[nodes], density[nodes])
-    return _present(borders)
+    return _densest(clusters[nodes], density[nodes])
+
+
+def _densest(clusters: Ints, density: Floats) -> Arrays:
+    present, places = np.unique(clusters, return_inverse=True)
+    return {
+        "cluster": present,
+        "density": _highest({"cluster": places, "density": density}, np.zeros(len(present))),
+    }
+
+
+def _highest(found: Arrays, known: Floats) -> Floats:
+    highest = known.copy()
+    np.maximum.at(highest, found["cluster"], found["density"])
+    return highest
 
 
 def describe(peaks: Peaks, clusters: Column, centers: RowIds, halo: bool, **details: Any) -> Clustering:

@@ -54,9 +54,10 @@ def follow_parents(rho, parent, centers):
     return labels
 
 
-def halo(near, rho, labels):
+def halo(near, rho, labels, level=np.max):
     on_border = (near & (labels[:, None] != labels[None])).any(axis=1)
-    return rho < np.array([rho[on_border & (labels == label)].max(initial=0) for label in labels])
+    borders = [rho[on_border & (labels == label)] for label in range(labels.max() + 1)]
+    return rho < np.array([level(border) if len(border) else 0 for border in borders])[labels]
 
 
 def self_tuned(d, neighbor=7):

@@ -2,6 +2,7 @@ import numpy as np
 import peak_oracles as oracle
 import pytest
 from samples import assert_same_clusters, blobs, touching_blobs, write_table
+from scipy.stats import gmean
 from sklearn.metrics import adjusted_rand_score, pairwise_distances
 
 import peakscale
@@ -34,7 +35,9 @@ def test_matches_the_dense_method(kind, shard_rows, n_features):
     np.testing.assert_allclose(model.delta_, delta, rtol=1e-4)
     assert set(model.center_indices_) == set(centers)
     assert_same_clusters(model.labels_, labels)
-    np.testing.assert_array_equal(model.is_noise_, oracle.halo(near, rho, labels))
+    np.testing.assert_array_equal(
+        model.is_noise_, oracle.halo(near, rho, labels, gmean if kind == "knn" else np.max)
+    )
     assert model.is_noise_.any()
 
 
@@ -151,6 +154,21 @@ def test_delta_is_true_though_the_lists_are_not(monkeypatch):
     model = DPC(density="gaussian", shard_rows=100).fit(POINTS, graph=oracle.neighbor_lists(D, 30)[:, 1::2])
     np.testing.assert_allclose(model.density_, RHO, atol=1e-9)
     np.testing.assert_allclose(model.delta_, DELTA, rtol=1e-6)
+
+
+def test_the_knn_halo_does_not_swallow_many_rows():
+    assert 0.01 < DPC(density="knn", n_clusters=4).fit(touching_blobs(40_000)).is_noise_.mean() < 0.15
+
+
+@pytest.mark.parametrize("kind", ["gaussian", "cutoff", "knn"])
+@pytest.mark.parametrize("points", [np.ones((1, 3)), np.ones((9, 3)), np.eye(2), np.eye(3), POINTS[:6]])
+@pytest.mark.parametrize("method", [DPC, peakscale.DPCFCM])
+def test_every_density_takes_the_smallest_inputs(method, points, kind):
+    distinct = len(np.unique(points, axis=0))
+    for count in (None, distinct):
+        model = method(density=kind, n_clusters=count, shard_rows=2).fit(points)
+        assert np.isfinite([model.density_, model.delta_, model.strength_]).all()
+    assert len(set(model.labels_)) == distinct
 
 
 def test_a_recut_reuses_density_and_parents(monkeypatch):
