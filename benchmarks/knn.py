@@ -105,13 +105,18 @@ def descent_trials(points: np.ndarray, truth: Truth) -> Iterator[Trial]:
     from pynndescent import NNDescent
 
     NNDescent(points[:WARM_UP_ROWS], n_neighbors=K + 1, n_jobs=CPU_COUNT)
-    for width, delta in ((16, 0.05), (16, 0.001), (20, 0.02), (24, 0.02), (32, 0.02), (48, 0.001)):
-        # The quicker of two runs, as a new setting or size may compile more.
-        runs = [timed(NNDescent, points, n_neighbors=width, delta=delta, n_jobs=CPU_COUNT)]
-        lists = runs[0][0].neighbor_graph[0][:, : K + 1]
+    # From the least effort up.
+    settings = [
+        {"n_neighbors": 16, "n_trees": trees, "n_iters": steps} for steps in (1, 2, 3, 4) for trees in (3, 6)
+    ]
+    settings += [{"n_neighbors": width, "delta": 0.05} for width in (16, 20, 24, 32, 48)]
+    for setting in settings:
+        descent, *first = timed(NNDescent, points, n_jobs=CPU_COUNT, **setting)
+        lists = descent.neighbor_graph[0][:, : K + 1]
         if truth.recalls(lists[truth.rows]).mean() >= TARGET_RECALL:
-            runs.append(timed(NNDescent, points, n_neighbors=width, delta=delta, n_jobs=CPU_COUNT))
-            yield f"n_neighbors={width} delta={delta}", lists, *min(run[1:] for run in runs)
+            # The quicker of two runs, as a new setting or size may compile more.
+            _, *second = timed(NNDescent, points, n_jobs=CPU_COUNT, **setting)
+            yield " ".join(f"{name}={value}" for name, value in setting.items()), lists, *min(first, second)
             return
 
 
@@ -157,7 +162,7 @@ def peers(points: np.ndarray) -> None:
         for setting, lists, wall, cpu in trials:
             reached = True
             print(
-                f"  {name:12}{setting:30} recall {truth.recalls(lists[truth.rows]).mean():.3f}"
+                f"  {name:12}{setting:36} recall {truth.recalls(lists[truth.rows]).mean():.3f}"
                 f"  {wall:7.2f} s ({wall / our_wall:.1f}x)  {cpu:7.2f} CPU s ({cpu / our_cpu:.1f}x)",
                 flush=True,
             )

@@ -111,13 +111,12 @@ def _merge_offers(neighbors: Ints, distances: Floats, rows: RowIds, received: Re
     if not len(received):
         return {"neighbors": neighbors, "distances": distances, "halo": np.empty(0, np.int64)}
     offers = received.read()
-    offered, places = distinct(offers["node"])
-    slots = (places + len(rows)).astype(np.int32)
-    slot_rows = np.concatenate([rows, np.empty(len(offered), np.int64)])
-    slot_rows[slots] = offers["row"]
+    # Each offer has a slot of its own until it is known which are kept.
+    slots = np.arange(len(rows), len(rows) + len(received), dtype=np.int32)
+    slot_rows = np.concatenate([rows, offers.pop("row")])
     neighbors, distances = neighbors.copy(), distances.copy()
     insert_offers(neighbors, distances, slot_rows, offers["target"], slots, offers["distance"])
-    outside = neighbors >= len(rows)
-    kept, places = distinct(neighbors[outside])
-    neighbors[outside] = places + len(rows)
-    return {"neighbors": neighbors, "distances": distances, "halo": offered[kept - len(rows)]}
+    outside = np.flatnonzero(neighbors >= len(rows))
+    halo, places = distinct(offers["node"][neighbors.take(outside) - len(rows)])
+    neighbors.put(outside, places + len(rows))
+    return {"neighbors": neighbors, "distances": distances, "halo": halo}

@@ -196,13 +196,17 @@ def _settle(received: Received, copies: int, engine: str | None, seed: int) -> d
     }
     del points
     members = {"block": records["sender"], "group": records["group"], "node": nodes}
-    return _arrange(columns, members, engine, seed) if engine else columns | {"members": members}
+    return (
+        _arrange(columns, members, engine, seed, overwrite=True) if engine else columns | {"members": members}
+    )
 
 
-def _arrange(columns: Arrays, members: Arrays, engine: str, seed: int) -> dict[str, Any]:
+def _arrange(
+    columns: Arrays, members: Arrays, engine: str, seed: int, overwrite: bool = False
+) -> dict[str, Any]:
     """Keep the nodes in their index's order: near nodes are then near in memory, for every later stage."""
     points = columns["coordinates"].astype(working_dtype(columns["coordinates"].shape[1]), copy=False)
-    order, points, index = build_index(points, engine, seed, columns["rows"])
+    order, points, index = build_index(points, engine, seed, columns["rows"], overwrite)
     places = np.empty(len(order), np.int32)
     places[order] = np.arange(len(order), dtype=np.int32)
     arranged = {

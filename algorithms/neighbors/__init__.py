@@ -34,11 +34,20 @@ def is_exact(engine: str, n_rows: int) -> bool:
     return engine == "kdtree" or n_rows <= EXACT_ROWS
 
 
-def build_index(points: Floats, engine: str, seed: int, rows: RowIds) -> tuple[Ints, Floats, Arrays]:
-    """An order that keeps near points together, the points in that order, and their index."""
+def build_index(
+    points: Floats, engine: str, seed: int, rows: RowIds, overwrite: bool = False
+) -> tuple[Ints, Floats, Arrays]:
+    """An order that keeps near points together, the points in that order, and their index.
+
+    With `overwrite`, the points may be reordered where they lie.
+    """
+    from peakscale.algorithms.neighbors.lanes import read_only
+
     order, index = np.zeros(0, np.int64), {}
     if len(points):
-        order, points, index = import_module(f"{__name__}.{engine}").build(points, seed)
+        order, points, index = import_module(f"{__name__}.{engine}").build(
+            points if overwrite else read_only(points), seed
+        )
     by_rank, ranks = np.empty((2, len(order)), np.int32)
     places = np.arange(len(order), dtype=np.int32)
     by_rank[order] = places

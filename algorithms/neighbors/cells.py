@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from peakscale.algorithms.arrays import Arrays, Floats, Ints
-from peakscale.algorithms.kernel import kernel
+from peakscale.algorithms.kernel import inner_kernel, kernel
 from peakscale.algorithms.neighbors import blocks
-from peakscale.algorithms.neighbors.blocks import Blocks
+from peakscale.algorithms.neighbors.block_kernels import Blocks
 from peakscale.algorithms.neighbors.byte_product import STRIP
 from peakscale.algorithms.neighbors.lanes import read_only
 from peakscale.algorithms.neighbors.request import Queries, Targets, as_queries, as_targets, empty_lists
@@ -59,7 +59,8 @@ def build(points: Floats, seed: int) -> tuple[Ints, Floats, Arrays]:
     homes, depths = centers.nearest(points)
     order = np.argsort(homes.astype(np.int64) << 32 | np.arange(len(points)))
     sizes = np.bincount(homes, minlength=len(centers.targets.points))
-    ordered = points.take(order, axis=0)
+    ordered = points if points.flags.writeable else points.copy()
+    _permute(ordered, order.copy(), np.empty_like(points[:1]))
     cells = blocks.encode(ordered, np.concatenate([[0], np.cumsum(sizes)]), centers.targets.points)
     index = cells._asdict() | {f"center_{name}": array for name, array in centers.coded._asdict().items()}
     index["depths"] = depths[order]
@@ -130,8 +131,10 @@ def _calibrate(index: Arrays, points: Floats, rng: np.random.Generator) -> float
     blocks.scan(cells, targets, queries, visits, lists, k, exact=False)
     scales = _scale(index, homes, blocks.read_lists(lists, k, targets)[1][:, -1])
     blocks.scan(cells, targets, queries, ~visits, lists, k, exact=False)
-    gaps = cells.origins[all_homes[blocks.read_lists(lists, k, targets)[0]]] - queries.points[:, None]
-    room = np.einsum("ijk,ijk->ij", gaps, gaps) - index["depths"][sample, None] ** 2
+    room = np.empty((len(sample), k))
+    for column, found in enumerate(blocks.read_lists(lists, k, targets)[0].T):
+        gaps = cells.origins[all_homes[found]] - queries.points
+        room[:, column] = np.einsum("ij,ij->i", gaps, gaps) - index["depths"][sample] ** 2
     return max(float(np.quantile(room / np.maximum(scales, 1e-30)[:, None], RECALL)), LEAST_REACH)
 
 
@@ -183,6 +186,27 @@ def _stored_homes(index: Arrays) -> Ints:
 def _batches(points: Floats, n_bytes: int, k: int = 1) -> list[slice]:
     size = max(64, n_bytes // (points.shape[1] * points.itemsize + 16 * k))
     return [slice(start, start + size) for start in range(0, len(points), size)]
+
+
+@kernel
+def _permute(points: Floats, order: Ints, spare: Floats) -> None:
+    """Make row i the old row `order[i]`, a cycle at a time, without a second copy. `order` is used up."""
+    for first in range(len(points)):
+        place = first
+        if order[first] != first:
+            _copy_row(points, first, spare, 0)
+            while order[place] != first:
+                source, order[place] = order[place], place
+                _copy_row(points, source, points, place)
+                place = source
+            _copy_row(spare, 0, points, place)
+            order[place] = place
+
+
+@inner_kernel
+def _copy_row(source: Floats, i: int, target: Floats, j: int) -> None:
+    for axis in range(source.shape[1]):
+        target[j, axis] = source[i, axis]
 
 
 @kernel

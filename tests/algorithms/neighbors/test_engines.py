@@ -29,7 +29,7 @@ def draw(kind, n, width, rng):
 
 def indexed(points, engine, rng):
     rows = rng.permutation(len(points)) * 2**33
-    order, ordered, index = neighbors.build_index(points, engine, 0, rows)
+    order, ordered, index = neighbors.build_index(points.copy(), engine, 0, rows, overwrite=True)
     assert np.array_equal(np.sort(order), np.arange(len(points)))
     assert np.array_equal(ordered, points[order])
     return index, ordered, rows[order]

@@ -1,0 +1,252 @@
+"""The compiled steps of `blocks`: coding points as bytes, and scanning them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from peakscale.algorithms.arrays import Floats, Ints
+from peakscale.algorithms.kernel import inner_kernel, kernel
+from peakscale.algorithms.neighbors import lanes
+from peakscale.algorithms.neighbors.byte_product import (
+    LENGTH,
+    OFFSET,
+    SQUARE,
+    STEP,
+    STRIP,
+    TILE,
+    estimate_strip,
+)
+from peakscale.algorithms.neighbors.lanes import LANES
+from peakscale.algorithms.neighbors.request import Queries, Targets
+
+QUERY_ZERO = 64
+# Room for float32 rounding in a sum of squares.
+SHRINK = 1 - 2e-5
+
+
+class Blocks(NamedTuple):
+    """Block b holds points `starts[b]` to `starts[b + 1]`, coded in the strips from `strips[b]` on."""
+
+    starts: Ints
+    strips: Ints
+    origins: Floats
+    radii: Floats
+    codes: Ints
+    terms: Floats
+
+
+@inner_kernel
+def _quantize(
+    points: Floats, point: int, origins: Floats, block: int, levels: float, zero: float, tile: Ints, row: int
+) -> tuple[float, float]:
+    """Write an offset as `zero` plus or minus up to `levels` steps; return its squared length and step."""
+    width = points.shape[1]
+    a, b, whole = point * width, block * width, (width - 1) // LANES * LANES
+    ends = lanes.load_first(points, a + whole, width - whole) - lanes.load_first(
+        origins, b + whole, width - whole
+    )
+    last = lanes.convert(ends, np.float32)
+    squares, low, high = last * last, last, last
+    for at in range(0, whole, LANES):
+        offset = lanes.convert(lanes.load(points, a + at) - lanes.load(origins, b + at), np.float32)
+        squares = squares + offset * offset
+        low, high = lanes.minimum(low, offset), lanes.maximum(high, offset)
+    step = max(lanes.greatest(lanes.maximum(high, low * -1)), 1e-30) / levels
+    for at in range(0, width, LANES):
+        offset = last
+        if at < whole:
+            offset = lanes.convert(lanes.load(points, a + at) - lanes.load(origins, b + at), np.float32)
+        # Adding 1.5 * 2**23 leaves the nearest integer in a float32's lowest bits.
+        rounded = lanes.reinterpret(lanes.multiply_add(offset, 1 / step, 12582912 + zero), np.int32)
+        lanes.store(tile, row * tile.shape[1] + at, lanes.convert(rounded, np.int8))
+    return lanes.total(squares), step
+
+
+@kernel
+def encode_blocks(
+    points: Floats,
+    starts: Ints,
+    strips: Ints,
+    origins: Floats,
+    radii: Floats,
+    words: Ints,
+    terms: Floats,
+    tile: Ints,
+    tile_words: Ints,
+) -> None:
+    for block in range(len(origins)):
+        for i in range(starts[block + 1] - starts[block]):
+            strip, lane = strips[block] + i // STRIP, i % STRIP
+            square, step = _quantize(points, starts[block] + i, origins, block, 127.0, 0.0, tile, 0)
+            sums = lanes.splat(np.int32(0))
+            for at in range(0, tile.shape[1], LANES):
+                sums = sums + lanes.convert(lanes.load(tile, at), np.int32)
+            for group in range(words.shape[1]):
+                words[strip, group, lane, 0] = tile_words[0, group]
+            terms[strip, SQUARE, lane], terms[strip, STEP, lane] = square * SHRINK, step
+            terms[strip, LENGTH, lane] = np.sqrt(square)
+            terms[strip, OFFSET, lane] = lanes.reinterpret(
+                np.int32(QUERY_ZERO * lanes.total(sums)), np.float32
+            )
+            radii[block] = max(radii[block], np.sqrt(square))
+
+
+@inner_kernel
+def _first_cut(estimates: Floats, start: int, stop: int, k: int) -> np.float32:
+    """A bound under which about k estimates lie. Measuring those first spares most of the others."""
+    low, high = lanes.splat(np.float32(np.inf)), lanes.splat(np.float32(-np.inf))
+    for at in range(start, stop, LANES):
+        values = lanes.load(estimates, at)
+        low, high = lanes.minimum(values, low), lanes.maximum(values, high)
+    too_few, enough = lanes.least(low), lanes.greatest(high)
+    if k == 1:
+        return too_few
+    for _ in range(10):
+        middle, count = np.float32(0.5 * (too_few + enough)), 0
+        for at in range(start, stop, LANES):
+            count += lanes.count_bits(lanes.bits(lanes.load(estimates, at) <= middle))
+        too_few, enough = (too_few, middle) if count > k else (middle, enough)
+        if k < count <= k + 3:
+            break
+    return enough
+
+
+@inner_kernel
+def _distance(first: Floats, i: int, second: Floats, j: int) -> float:
+    width = first.shape[1]
+    a, b, whole = i * width, j * width, (width - 1) // LANES * LANES
+    ends = lanes.load_first(first, a + whole, width - whole) - lanes.load_first(
+        second, b + whole, width - whole
+    )
+    gap = lanes.convert(ends, np.float32)
+    squares = gap * gap
+    for at in range(0, whole, LANES):
+        gap = lanes.convert(lanes.load(first, a + at) - lanes.load(second, b + at), np.float32)
+        squares = squares + gap * gap
+    return np.sqrt(lanes.total(squares))
+
+
+@inner_kernel
+def _insert(lists: Ints, query: int, distance: float, rank: int) -> None:
+    key = np.int64(lanes.reinterpret(distance, np.int32)) << 32 | rank
+    before = lanes.splat(np.int64(0))
+    for at in range(query * lists.shape[1], (query + 1) * lists.shape[1], LANES):
+        held = lanes.load(lists, at)
+        lanes.store(lists, at, lanes.minimum(held, lanes.maximum(lanes.shift_up(before, held), key)))
+        before = held
+
+
+@kernel
+def rank_lists(points: Floats, ranks: Ints, candidates: Ints, lists: Ints) -> None:
+    for point in range(len(points)):
+        for column in range(candidates.shape[1]):
+            other = candidates[point, column]
+            if other >= 0 and other != point:
+                _insert(lists, point, _distance(points, point, points, other), ranks[other])
+
+
+@inner_kernel
+def _list_visitors(visits: Ints, block: int, peaks: Floats, density: Floats, visitors: Ints) -> int:
+    count, n_queries = 0, visits.shape[1]
+    for at in range(0, n_queries, LANES):
+        words = lanes.load_first(visits, block // STRIP * n_queries + at, n_queries - at)
+        wanted = lanes.bits(words & (1 << block % STRIP) != 0)
+        while wanted:
+            visitors[count] = at + lanes.lowest_bit(wanted)
+            count += not len(peaks) or density[visitors[count]] <= peaks[block]
+            wanted &= wanted - 1
+    return count
+
+
+@inner_kernel
+def _limit(lists: Ints, query: int, k: int, square: float) -> np.float32:
+    """The highest estimate that may still enter a list. Estimates leave out the query's own square."""
+    worst = lanes.reinterpret(np.int32(lists[query, k - 1] >> 32), np.float32)
+    return np.float32(worst * worst / SHRINK + 1e-36 - square)
+
+
+@inner_kernel
+def _between(estimates: Floats, at: int, above: np.float32, most: np.float32) -> int:
+    """A bit for each of a strip's estimates that lies in (above, most]."""
+    low, high = lanes.load(estimates, at), lanes.load(estimates, at + LANES)
+    return lanes.bits((low <= most) & (low > above)) | lanes.bits((high <= most) & (high > above)) << LANES
+
+
+@kernel
+def scan_blocks(
+    blocks: Blocks,
+    peaks: Floats,
+    targets: Targets,
+    queries: Queries,
+    visits: Ints,
+    lists: Ints,
+    k: int,
+    error: float,
+    marks: Ints,
+    visitors: Ints,
+    tile: Ints,
+    factors: Floats,
+    estimates: Floats,
+    hits: Ints,
+) -> None:
+    """Serve one block's visitors at a time, while it is cached. The arrays after `marks` are scratch."""
+    width, rows, density = queries.points.shape[1], targets.rows, targets.density
+    for block in range(len(blocks.origins)):
+        first_strip, n_strips = blocks.strips[block], blocks.strips[block + 1] - blocks.strips[block]
+        n_visitors = _list_visitors(visits, block, peaks, queries.density, visitors) if n_strips else 0
+        n_rows = 0
+        for visitor in range(n_visitors):
+            query, ahead = visitors[visitor], visitors[min(visitor + 4, n_visitors - 1)]
+            for at in range(0, min(width, 512), LANES):
+                lanes.prefetch(queries.points, ahead * width + at)
+            lanes.prefetch(lists, ahead * lists.shape[1] + k - 1)
+            square, step = _quantize(
+                queries.points, query, blocks.origins, block, 63.0, float(QUERY_ZERO), tile, n_rows
+            )
+            length = np.sqrt(square)
+            if length * SHRINK <= np.sqrt(_limit(lists, query, k, 0.0)) + blocks.radii[block]:
+                factors[n_rows, 0], factors[n_rows, 1] = -2 * step, -error * (length + step * error / 2)
+                factors[n_rows, 2], factors[n_rows, 3] = -error * step, square * SHRINK
+                visitors[n_rows] = query
+                n_rows += 1
+            if n_rows < TILE and (visitor + 1 < n_visitors or not n_rows):
+                continue
+            for strip in range(n_strips):
+                estimate_strip(
+                    blocks.codes, blocks.terms, first_strip + strip, tile, factors, estimates, strip * STRIP
+                )
+            for row in range(n_rows):
+                query, start, square = visitors[row], row * estimates.shape[1], float(factors[row, 3])
+                done = np.float32(-np.inf)
+                limit = cut = _limit(lists, query, k, square)
+                if len(marks):
+                    for strip in range(n_strips):
+                        marks[first_strip + strip, query] = _between(
+                            estimates, start + strip * STRIP, done, cut
+                        )
+                    continue
+                if limit == np.inf:
+                    cut = _first_cut(estimates, start, start + n_strips * STRIP, k)
+                while done < cut:
+                    n_hits = 0
+                    for at in range(0, n_strips * STRIP, STRIP):
+                        near = _between(estimates, start + at, done, cut)
+                        while near:
+                            hits[n_hits] = at + lanes.lowest_bit(near)
+                            lanes.prefetch(targets.points, (blocks.starts[block] + hits[n_hits]) * width)
+                            n_hits, near = n_hits + 1, near & (near - 1)
+                    for hit in range(n_hits):
+                        point = blocks.starts[block] + hits[hit]
+                        counts = rows[point] != queries.rows[query]
+                        if len(peaks):
+                            counts = density[point] > queries.density[query] or (
+                                density[point] == queries.density[query] and rows[point] < queries.rows[query]
+                            )
+                        if counts and estimates[row, hits[hit]] <= limit:
+                            distance = _distance(queries.points, query, targets.points, point)
+                            _insert(lists, query, distance, targets.ranks[point])
+                            if n_hits > k + 3:  # Among few hits, waiting for the new limit costs more.
+                                limit = _limit(lists, query, k, square)
+                    limit = _limit(lists, query, k, square)
+                    done, cut = cut, limit
+            n_rows = 0
