@@ -69,7 +69,7 @@ class DaskExecutor:
 
         async def deliver(index: int) -> None:
             try:
-                outcomes.put((index, await self.client.gather(futures[index], asynchronous=True)))
+                outcomes.put((index, await futures[index]))
             except BaseException as error:
                 outcomes.put((index, error))
 
