@@ -4,32 +4,35 @@ from __future__ import annotations
 
 import re
 import threading
-from collections import defaultdict, deque
+from bisect import bisect
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from peakscale.algorithms.errors import JobError
 from peakscale.pipeline.codec import from_json, to_json
-from peakscale.pipeline.store import Store, checksum
+from peakscale.pipeline.columns import leaves
+from peakscale.pipeline.store import Store, Stored, checksum
 from peakscale.pipeline.task import Receipt
 
 FLUSH_SECONDS = 0.2  # Quick tasks share a file, so that the client is not busy writing receipts.
-RECEIPTS_NAME = re.compile(r"(?P<step>[^.].*)-receipts-(?P<checksum>\d+)\.json")
+RECEIPTS_NAME = re.compile(r".*-receipts-(\d+)\.json")
 
 
 class Checkpoints:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._earlier: dict[str, list[re.Match[str]]] = defaultdict(list)
-        for match in filter(None, map(RECEIPTS_NAME.fullmatch, store.names())):
-            self._earlier[match["step"]].append(match)
+        self._names = store.names()  # Sorted.
 
     def finished(self, step: str) -> dict[int, Receipt]:
-        """What earlier attempts at the job finished of this step."""
-        files = self._store.each(
-            lambda match: from_json(self._store, match[0], int(match["checksum"])), self._earlier[step]
-        )
-        return {index: receipt for receipts in files for index, receipt in receipts}
+        """What earlier attempts at the job finished of this step. What they left half done is deleted."""
+        names = self._names[bisect(self._names, f"{step}-") : bisect(self._names, f"{step}.")]
+        matches = [match for name in names if (match := RECEIPTS_NAME.fullmatch(name))]
+        files = self._store.each(lambda match: from_json(self._store, match[0], int(match[1])), matches)
+        entries = [entry for entries in files for entry in entries]
+        vouched = {name for _, receipt in entries for name in _files_of(receipt)}
+        self._store.remove([name for name in names if name.endswith(".arrow") and name not in vouched])
+        return dict(entries)
 
     @contextmanager
     def recording(self, step: str) -> Iterator[Callable[[int, Receipt], None]]:
@@ -73,3 +76,10 @@ class Checkpoints:
                 end()
             raise
         end()
+
+
+def _files_of(receipt: Receipt) -> Iterator[str]:
+    for part in receipt:
+        yield from (leaf.file for leaf in leaves(part["value"]) if isinstance(leaf, Stored))
+        if part["mail"]:
+            yield part["mail"]["place"]

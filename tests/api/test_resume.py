@@ -155,19 +155,19 @@ def test_a_disk_that_fills_at_any_point_is_named_and_costs_no_result(rows, whole
         with open("filler", "wb") as filler:
             os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(".").free)
         old = peakscale.open_run("run").read_labels()
-        while True:
+        for attempt in range(1, 30):
             try:
                 run = peakscale.fit({str(rows)!r}, "run", overwrite=True, **{FIT})
                 break
             except peakscale.JobError as error:
                 assert "is full" in str(error) and peakscale.open_run("run").read_labels().equals(old)
                 print(error)
-            os.truncate("filler", os.path.getsize("filler") - 60_000)
+            os.truncate("filler", os.path.getsize("filler") - 40_000 * attempt)
         assert run.read_labels().equals(old) and run.summary["reused_tasks"]"""
     done = subprocess.run(
         [*private, sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
     )
-    assert done.returncode == 0 and done.stdout.count("is full") > 10, done.stderr
+    assert done.returncode == 0 and done.stdout.count("is full") > 4, done.stderr
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmark forks")

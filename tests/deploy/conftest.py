@@ -1,9 +1,10 @@
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
-from troubles import FIT, write_rows
+from troubles import FIT, FOLDER, wait_for, write_rows
 
 import peakscale
 
@@ -35,6 +36,7 @@ def labels(rows, tmp_path_factory):
 def tls(deploy, tmp_path, monkeypatch):
     subprocess.run([deploy / "tls.sh", tmp_path / "tls"], check=True)
     monkeypatch.setenv("DASK_CONFIG", str(tmp_path / "tls"))
+    monkeypatch.setenv("PYTHONPATH", FOLDER)  # For the tasks that hold a job.
     return tmp_path / "tls"
 
 
@@ -42,7 +44,6 @@ def tls(deploy, tmp_path, monkeypatch):
 def s3(services, rows):
     """The file system, once it holds s3://tests/input/rows.parquet."""
     import s3fs
-    from troubles import wait_for
 
     assert os.environ["AWS_ENDPOINT_URL"].startswith("http://127.0.0.1:")
     system = s3fs.S3FileSystem(use_listings_cache=False)
@@ -51,9 +52,10 @@ def s3(services, rows):
         try:
             system.makedirs("tests", exist_ok=True)
             system.put_file(str(rows), "tests/input/rows.parquet")
+            time.sleep(2)  # SeaweedFS can lose a file that it takes while it starts.
+            return system.cat_file("tests/input/rows.parquet") == rows.read_bytes()
         except Exception:  # The server is still starting.
             return False
-        return True
 
     wait_for(uploaded)
     return system

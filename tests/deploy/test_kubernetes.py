@@ -31,7 +31,7 @@ def strict(schema):
 
 
 def test_the_manifest_fits_the_operator_s_schema(services, manifest):
-    definition = yaml.safe_load((services / "dask-kubernetes" / DEFINITION).read_text())["spec"]
+    definition = yaml.load((services / "dask-kubernetes" / DEFINITION).read_text(), yaml.CSafeLoader)["spec"]
     (version,) = definition["versions"]
     assert manifest["apiVersion"] == f"{definition['group']}/{version['name']}"
     assert manifest["kind"] == definition["names"]["kind"]
