@@ -34,12 +34,20 @@ requeue() {
   scontrol requeue "$SLURM_JOB_ID"
   exit 0
 }
-trap 'kill $(jobs -p) 2>/dev/null || true; rm -f "$address"' EXIT
+
+stop_cluster() {
+  kill "$scheduler" 2>/dev/null || true  # It tells its workers to leave.
+  timeout 15 tail --pid "$workers" -f /dev/null || kill "$workers" || true
+  rm -f "$address"
+}
 
 export DASK_LOGGING__DISTRIBUTED=error
 dask scheduler --protocol tls --host "$(hostname)" --port 0 --scheduler-file "$address" "${no_pages[@]}" &
+scheduler=$!
 srun --cpus-per-task "$threads" --kill-on-bad-exit=0 --wait 0 --no-kill \
   dask worker --scheduler-file "$address" --nthreads "$threads" --memory-limit "$memory" "${no_pages[@]}" &
+workers=$!
+trap stop_cluster EXIT
 peakscale "$@" --scheduler-file "$address" &
 client=$!
 trap requeue USR1

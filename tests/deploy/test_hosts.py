@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import psutil
 import pytest
-from troubles import held_cli_command, held_worker, listening, running
+from troubles import held_cli_command, held_worker, running
 
 import peakscale
 
@@ -19,6 +19,11 @@ def ip(command):
 
 def on(host, *command):
     return ["ip", "netns", "exec", host, *map(str, command)]
+
+
+def exposed(host):
+    sockets = subprocess.check_output(on(host, "ss", "-ltnH"), text=True).splitlines()
+    return [address for line in sockets if not (address := line.split()[3]).startswith("127.")]
 
 
 @pytest.fixture
@@ -59,10 +64,9 @@ def test_a_job_outlives_a_host_that_drops_off_the_network(cluster, rows, labels,
     with held_fit(rows, tmp_path) as job:
         worker = held_worker(tmp_path, job)
         host = next(host for host, nanny in cluster.items() if nanny == worker.parent())
-        assert b"MALLOC_TRIM_THRESHOLD_" not in " ".join(worker.environ()).encode()
-        exposed = [address for address in listening(cluster["head"]) if address.ip != "127.0.0.1"]
-        assert exposed == [(HOSTS["head"], 8786)]
-        assert sum(address.ip != "127.0.0.1" for address in listening(cluster[host])) == 2  # With its nanny.
+        assert "MALLOC_TRIM_THRESHOLD_" not in worker.environ()
+        assert exposed("head") == [f"{HOSTS['head']}:8786"]
+        assert len(exposed(host)) == 2  # The worker and its nanny.
         ip(f"link set {host} down")
         assert held_worker(tmp_path, job) != worker
         (tmp_path / "go").touch()
