@@ -13,7 +13,7 @@ import pyarrow as pa
 
 CELL_CHARACTERS = 240
 KEYWORDS = 4
-WORD = re.compile(r"[^\W\d_]{3,30}")
+WORD = re.compile(r"[^\W\d_]{3,30}(?:['\u2019][^\W\d_]{1,3})?")
 
 
 def clipped(text: str, limit: int = CELL_CHARACTERS) -> str:

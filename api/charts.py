@@ -10,6 +10,7 @@ import numpy as np
 from peakscale.algorithms.arrays import Array, Arrays, Floats
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.portrait import tree_branches
+from peakscale.algorithms.sampling import highest
 from peakscale.cells import clipped
 from peakscale.pipeline.model import Model
 from peakscale.pipeline.overview import is_flat
@@ -20,6 +21,7 @@ PALETTE = (
     *("#8ab82e", "#5457c4", "#f2836b", "#1c8579", "#b53a8f", "#74aee8", "#c2571a", "#6fcba4", "#b79be8"),
     *("#7d8524", "#c9a070"),
 )
+NAMED_CENTERS = 20
 SHOWN_BARS = 100
 SHOWN_GAMMAS = 1000
 LOG_RATIO = 50  # Values that differ by more than this get a log axis.
@@ -149,6 +151,7 @@ def decision_chart(model: Model) -> Chart:
         return bool(is_center.any() and 0 < LOG_RATIO * np.median(values[is_center]) < values.max())
 
     dots = {name: found[name] for name in ("row", "cluster", "is_center")}
+    named = np.flatnonzero(is_center)[highest(delta[is_center], NAMED_CENTERS)]
     return Chart(
         "Decision graph",
         "Peaks are dense, and far from any denser row. Centres are ringed."
@@ -156,7 +159,7 @@ def decision_chart(model: Model) -> Chart:
         _axis("log density" if is_log else "density", density, not is_log and is_skewed(density)),
         _axis("delta" + DELTA_UNITS.get(model.points.space.metric, ""), delta, is_skewed(delta)),
         dots=dots | {"x": density, "y": delta, "is_noise": np.zeros(len(delta), bool)},
-        labels=_labels(density[is_center], delta[is_center], found["cluster"][is_center]),
+        labels=_labels(density[named], delta[named], found["cluster"][named]),
     )
 
 
@@ -191,17 +194,23 @@ def tree_chart(model: Model) -> Chart:
         cluster = int(clusters["cluster"][piece]) if tree["last"][piece] > count else -1
         path = np.array([[tree["parent_x"][piece], x, x], [top[piece], top[piece], bottom[piece]]])
         lines.append(Line(path[0], path[1], cluster, 0.6 + 6 * float(np.sqrt(sizes[piece] / sizes[0]))))
-    rules = [Rule("y", count, f"{count:,} chosen"), *(Rule("y", k, f"{k:,}", False) for k in others)]
+    deepest = len(splits) + 1
+    rules: list[Rule] = []
+    for level in (level for level in (count, *others) if level <= deepest):
+        is_crowded = any(rule.text and abs(np.log(level / rule.at)) < np.log(deepest) / 20 for rule in rules)
+        text = "" if is_crowded else f"{level:,}" + " chosen" * (level == count)
+        rules.append(Rule("y", level, text, level == count))
     cut = np.flatnonzero((tree["first"] <= count) & (count < tree["last"]))
     return Chart(
         "Cluster tree",
         "The clusters split as more are asked for; thicker branches hold more rows."
-        + " Dashed lines are the other counts that the data supports." * bool(others),
+        + " Dashed lines are the other counts that the data supports." * bool(others)
+        + f" The chosen {count:,} lie below the part that is drawn." * (count > deepest),
         Axis("", -0.01, 1.12, ticks="none"),
         Axis("clusters", float(bottom.max()), 0.8, log=True, ticks="whole"),
         labels=_labels(tree["x"][cut], np.full(len(cut), float(count)), clusters["cluster"][cut]),
         lines=lines,
-        rules=[rule for rule in rules if rule.at <= len(splits) + 1],
+        rules=rules,
     )
 
 

@@ -105,7 +105,7 @@ def _checks(summary: dict[str, Any]) -> list[dict[str, Any]]:
     if (recall := summary["recall"]) is not None:
         add("Neighbour recall", f"{recall:.1%}", "of the true neighbours were found.", recall < LOW_RECALL)
     if counts := summary["details"].get("other_counts"):
-        add("Other counts", ", ".join(map(str, counts)), "The data supports these too; recut gives them.")
+        add("Other counts", ", ".join(map(str, counts)), "are supported too: see recut.")
     if top := summary["dominant_feature"]:
         text = f'of the distances come from "{clipped(top["name"], 48)}". Consider scaling the features.'
         add("One column dominates", f"{top['share']:.0%}", text, True)
