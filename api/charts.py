@@ -197,7 +197,7 @@ def tree_chart(model: Model) -> Chart:
     deepest = len(splits) + 1
     rules: list[Rule] = []
     for level in (level for level in (count, *others) if level <= deepest):
-        is_crowded = any(rule.text and abs(np.log(level / rule.at)) < np.log(deepest) / 20 for rule in rules)
+        is_crowded = any(rule.text and abs(np.log(level / rule.at)) < np.log(deepest) / 24 for rule in rules)
         text = "" if is_crowded else f"{level:,}" + " chosen" * (level == count)
         rules.append(Rule("y", level, text, level == count))
     cut = np.flatnonzero((tree["first"] <= count) & (count < tree["last"]))
