@@ -18,6 +18,7 @@ from peakscale.algorithms.neighbors.lanes import (
     load,
     load_first,
     multiply_add,
+    prefetch,
     read_only,
     splat,
     store,
@@ -40,7 +41,12 @@ Work = tuple[Floats, Floats, Floats, Floats, Floats]
 def _transpose(points: Floats, start: int, columns: Floats) -> None:
     """A short last tile keeps stale rows, whose results are not used."""
     tile = points[start : start + TILE]
-    for row in range(len(tile)):
+    whole = len(tile) - len(tile) % 8
+    for first in range(0, whole, 8):
+        for column in range(tile.shape[1]):
+            for row in range(8):  # A fixed count is unrolled, and fills a cache line at a time.
+                columns[column, np.uint64(first + row)] = tile[np.uint64(first + row), column]
+    for row in range(whole, len(tile)):
         for column in range(tile.shape[1]):
             columns[column, row] = tile[row, column]
 
@@ -129,6 +135,7 @@ def _sweep(
         count = min(TILE, len(points) - start)
         for row in range(count):
             for column in range(0, width, LANES):
+                prefetch(points, (start + row + TILE) * width + column)
                 values = load_first(points, (start + row) * width + column, width - column)
                 store(rows, row * rows.shape[1] + column, convert(values, np.float64))
         _transpose(points, start, columns)
