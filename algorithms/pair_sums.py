@@ -97,7 +97,7 @@ def nearest_lower(queries: Tagged, sources: Tagged) -> Floats:
 
 
 def self_tuned(distances: Floats, scale_products: Floats) -> Floats:
-    return distances * np.sqrt(-np.expm1(-np.square(distances, dtype=np.float64) / (scale_products + 1e-300)))
+    return distances * np.sqrt(-np.expm1(-np.square(distances, dtype=np.float64) / (scale_products + 1e-200)))
 
 
 def pair_quantile(sample: Tagged, weights: Floats, share: float) -> float:

@@ -36,6 +36,11 @@ def test_the_peaks_give_the_count(n_features):
     assert_same_clusters(DPCFCM().fit(points).labels_, truth)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_remote_row_overflows_nothing():
+    assert np.isfinite(DPCFCM().fit(np.vstack([POINTS, [[1e11, 0]]])).delta_).all()
+
+
 def test_the_seeds_survive_when_pairs_are_too_many(monkeypatch):
     exact = DPCFCM(density="knn", n_clusters=4).fit(POINTS)
     monkeypatch.setattr(peak_density, "PAIR_BUDGET", 100)
