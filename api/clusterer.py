@@ -137,6 +137,7 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
     def _open_new(self, X: Any) -> Source:
         check_is_fitted(self)
         source = open_data(X, self._model.features.columns, exact=True)
+        self._model.features.refuse_unnamed(source)
         if source.n_features != self.n_features_in_:
             raise InputError(
                 f"X has {source.n_features} features, but {type(self).__name__} "

@@ -25,7 +25,7 @@ class FuzzyCenters(Clusterer):
 
     def _describe(self, model: Model) -> None:
         found = model.clustering
-        self.cluster_centers_ = model.points.space.restore(found.per_cluster["center"])
+        self.cluster_centers_ = model.centers
         self.m_ = found.details["m"]
         self.n_iter_ = found.details["n_iter"]
         self.objective_ = found.details["objective"]
@@ -98,7 +98,7 @@ class AMMFDSD(Clusterer, AmmfDsdOptions):
 
     def _describe(self, model: Model) -> None:
         found = model.clustering
-        self.cluster_centers_ = model.points.space.restore(found.per_cluster["center"])
+        self.cluster_centers_ = model.centers
         self.r_ = found.details["r"]
         self.silhouette_ = found.details["silhouette"]
         self.n_iter_ = found.details["n_iter"]

@@ -210,7 +210,9 @@ def _publish(draft: Draft, job: Job, result: Result, started: float) -> None:
     summary["seconds"] = {stage: round(seconds, 3) for stage, seconds in progress.seconds.items()}
     summary["total_seconds"] = round(time.monotonic() - started, 3)
     if model is not None:
-        clusters = clusters_table(model.census, model.clustering.distinctness, result.labels.exemplars)
+        clusters = clusters_table(
+            model.census, model.clustering.distinctness, result.labels.exemplars, model.centers
+        )
         sink = pa.BufferOutputStream()
         pq.write_table(clusters, sink)
         files["clusters.parquet"] = sink.getvalue().to_pybytes()

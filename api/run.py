@@ -211,6 +211,8 @@ class Run:
         source = jobs.open_input(
             data, columns, id, keep, to.root.options or self._root.options, exact=not features
         )
+        if not features:
+            self._model.features.refuse_unnamed(source)
         jobs.predict_files(to, self._model, self.summary["model_checksum"], source, id, settings.invalid_rows)
         return Run(to.root)
 

@@ -224,7 +224,9 @@ def _pandas_hints(carried: Iterable[pa.Field]) -> dict[str, str]:
     return {"pandas": json.dumps(hints)} if columns else {}
 
 
-def clusters_table(census: Arrays, distinctness: Array, shown: pa.Table) -> pa.Table:
+def clusters_table(
+    census: Arrays, distinctness: Array, shown: pa.Table, centers: Array | None = None
+) -> pa.Table:
     """A row per cluster. Its exemplars are structs of "row" and the carried columns, best first."""
     present = census["exemplars"] >= 0
     places = np.searchsorted(np.unique(census["exemplars"][present]), census["exemplars"][present])
@@ -242,4 +244,6 @@ def clusters_table(census: Arrays, distinctness: Array, shown: pa.Table) -> pa.T
         "distinctness": as_arrow(distinctness.astype(np.float64)),
         "exemplars": pa.ListArray.from_arrays(offsets, structs),
     }
+    if centers is not None:
+        columns["center"] = pa.FixedSizeListArray.from_arrays(as_arrow(centers.ravel()), centers.shape[1])
     return pa.Table.from_arrays(list(columns.values()), names=list(columns))

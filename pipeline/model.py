@@ -20,6 +20,7 @@ from peakscale.pipeline.neighbor_lists import graph_from_lists
 from peakscale.pipeline.options import DEFAULT_NEIGHBORS, Options, Settings
 from peakscale.pipeline.scan import fit_space, scan
 from peakscale.pipeline.shard import Points, default_shard_rows, engine_for, indexed, plan_partition, shard
+from peakscale.pipeline.sources.selection import quoted
 from peakscale.pipeline.sources.source import Source
 
 DOUBLE_PRECISION_VALUES = 1 << 14  # With no neighbour search, rounding so few to float32 would gain nothing.
@@ -31,6 +32,15 @@ class Features:
     count: int
     columns: list[str] | None
     names: list[str] | None
+    sorted_columns: bool
+
+    def refuse_unnamed(self, source: Source) -> None:
+        """Rows without names are matched by position, which is a guess if the fit chose its own order."""
+        if self.sorted_columns and list(source.columns or ()) != self.columns:
+            raise InputError(
+                f"the new rows have no column names, and the fit took its columns in an order of its own "
+                f"({quoted(self.columns or [])}). Pass a table that has those names."
+            )
 
 
 @dataclass
@@ -54,6 +64,12 @@ class Model:
     @property
     def graph(self) -> Graph | None:
         return graph_in(self.remembered, self.options)
+
+    @property
+    def centers(self) -> Floats | None:
+        """In the input's units, for the methods whose centres are points of their own."""
+        centers = self.clustering.per_cluster.get("center")
+        return None if centers is None else self.points.space.restore(centers)
 
     def dataset(self, job: Job) -> Dataset:
         return Dataset(job, self.points, self.settings["seed"], self.remembered)
@@ -116,7 +132,7 @@ def features_of(source: Source) -> Features:
     columns, names = (
         None if names is None else list(names) for names in (source.columns, source.feature_names)
     )
-    return Features(source.n_features, columns, names)
+    return Features(source.n_features, columns, names, source.sorted_columns)
 
 
 def recut_options(model: Model, method: Method, given: dict[str, Any]) -> Options:

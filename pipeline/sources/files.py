@@ -100,7 +100,9 @@ def _open_tables(
             numbers = replace(span, rows=replace(table, as_numbers=True))
             pieces.append(TablePiece((numbers,), (span,), layout, carried, schema, bool(carried)))
     renamed = {name: new for name, new in names.items() if new != name}
-    return Source(pieces, n_rows, layout.n_features, columns, layout.feature_names, schema, renamed=renamed)
+    source = Source(pieces, n_rows, layout.n_features, columns, layout.feature_names, schema, renamed=renamed)
+    in_files = sorted(columns, key={name: place for place, name in enumerate(catalog.names)}.__getitem__)
+    return replace(source, sorted_columns=list(columns) not in (in_files, list(features or ())))
 
 
 def _layout(catalog: Catalog, columns: tuple[str, ...]) -> Layout:

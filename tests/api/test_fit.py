@@ -118,6 +118,18 @@ def test_predict_matches_columns_by_name_and_flags_far_rows(run, tmp_path, monke
     assert labels["note"].to_pylist() == shuffled["note"]
 
 
+def test_unnamed_rows_are_refused_where_the_fit_sorted_its_columns(tmp_path):
+    table = pa.table({"width": POINTS[:, 0], "height": POINTS[:, 2]})
+    pq.write_table(table, tmp_path / "rows.parquet")
+    run = peakscale.fit(tmp_path / "rows.parquet", tmp_path / "run", method="fcm", n_clusters=4)
+    np.testing.assert_array_equal(run.predict(table), clusters_of(run))
+    for unnamed in (POINTS[:, ::2], table.to_pandas().set_axis([0, 1], axis=1)):
+        with pytest.raises(InputError, match='"height", "width"'):
+            run.predict(unnamed)
+    means = [POINTS[clusters_of(run) == cluster][:, [2, 0]].mean(axis=0) for cluster in range(4)]
+    np.testing.assert_allclose(np.stack(run.clusters["center"]), means, atol=0.05)
+
+
 def test_score_reads_the_truth_from_the_input_while_it_is_unchanged(tmp_path):
     truth = np.where(np.arange(900) % 9 == 0, -1, TRUTH % 3)
     path = write_table(tmp_path / "rows.parquet", POINTS, label=truth)
