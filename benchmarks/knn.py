@@ -177,7 +177,7 @@ def one_shard(points: np.ndarray, engine: str) -> np.ndarray:
 
 
 def engines(points: np.ndarray) -> None:
-    truth, chosen = Truth(points), neighbors.choose_engine(*points.shape, K)
+    truth, chosen = Truth(points), neighbors.choose_engine(*points.shape)
     for engine in neighbors.ENGINES[points.shape[1] > 32 :]:
         one_shard(points[:WARM_UP_ROWS], engine)
         lists, _, cpu = timed(one_shard, points, engine)

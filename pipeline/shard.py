@@ -17,7 +17,7 @@ from peakscale.algorithms.space import Space, working_dtype
 from peakscale.pipeline.columns import Column, Each
 from peakscale.pipeline.job import Job, Mail
 from peakscale.pipeline.mail import Received
-from peakscale.pipeline.options import DEFAULT_NEIGHBORS, Settings
+from peakscale.pipeline.options import Settings
 from peakscale.pipeline.scan import Blocks, Layout, sample_rows, starts_of
 
 SHARD_BYTES = 128 << 20
@@ -108,9 +108,7 @@ def plan_partition(job: Job, blocks: Blocks, space: Space, shard_rows: int, seed
 
 
 def engine_for(settings: Settings, shard_rows: int, width: int) -> str:
-    return (
-        choose_engine(shard_rows, width, DEFAULT_NEIGHBORS) if settings.engine == "auto" else settings.engine
-    )
+    return choose_engine(shard_rows, width) if settings.engine == "auto" else settings.engine
 
 
 def shard(

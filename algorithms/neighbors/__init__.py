@@ -18,11 +18,11 @@ EXACT_ROWS = 8192
 FARTHEST = 1e15
 
 
-def choose_engine(shard_rows: int, n_features: int, k: int) -> str:
+def choose_engine(shard_rows: int, n_features: int) -> str:
     """The engine that costs least for a shard of this shape. Exactness is worth twice the time.
 
     The costs, in microseconds a row, are fitted to `benchmarks/knn.py engines`, whose data fills its
-    dimensions. pynndescent took several times as long as the cells at every shape, so it is never chosen.
+    dimensions. pynndescent took longer than the cells at every shape tried, so it is never chosen.
     """
     size, width = shard_rows / 200_000, n_features / 8
     tree, cells = 4.6 * width**2.4 * size**0.7, 2.5 + 1.5 * width**0.7 * size**0.5

@@ -139,6 +139,31 @@ def test_a_pair_has_one_distance_in_every_shard(engine, width):
     assert np.array_equal(tables[0], tables[1].T)
 
 
+@pytest.mark.parametrize(
+    ("n_rows", "width", "engine"),
+    [
+        (500_000, 2, "kdtree"),
+        (500_000, 8, "kdtree"),
+        (10_000, 16, "kdtree"),
+        (500_000, 12, "cells"),
+        (50, 17, "cells"),
+    ],
+)
+def test_the_tree_serves_few_dimensions_and_small_shards(n_rows, width, engine):
+    assert neighbors.choose_engine(n_rows, width) == engine
+
+
+def test_cells_take_double_precision_and_leave_the_points_alone():
+    rng = np.random.default_rng(0)
+    points = 1e6 + 1e-3 * rng.standard_normal((500, 12))
+    before, rows = points.copy(), np.arange(500)
+    order, ordered, index = neighbors.build_index(points, "cells", 0, rows)
+    assert np.array_equal(points, before)
+    table = pairwise(ordered, ordered)
+    np.fill_diagonal(table, np.inf)
+    check(*neighbors.self_neighbors(index, ordered, order, 15, exact=True), table, order, exact_bits=False)
+
+
 PRODUCT = """
 import numba, numpy as np
 from peakscale.algorithms.neighbors.byte_product import STEP, estimate_strip
