@@ -137,15 +137,23 @@ class Received:
         lengths = [length for _, length, _ in segments]
         senders = {"sender": np.repeat(np.array([sender for sender, _, _ in segments], np.int32), lengths)}
         joined = {name: np.empty((sum(lengths), *a.shape[1:]), a.dtype) for name, a in self.blank.items()}
-        start = 0
-        for _, length, content in segments:
+        ends = np.cumsum(lengths)
+
+        def fill(number: int) -> None:
+            _, length, content = segments[number]
             records = content.load() if isinstance(content, Stored) else content.fields
             for name, array in joined.items():
+                span = array[ends[number] - length : ends[number]]
                 if isinstance(content, Stored):
-                    array[start : start + length] = records[name]
+                    span[:] = records[name]
                 else:  # With the default mode, `take` would fill a buffer first.
-                    np.take(records[name], content.rows, 0, array[start : start + length], mode="clip")
-            start += length
+                    np.take(records[name], content.rows, 0, span, mode="clip")
+
+        if segments and isinstance(first := segments[0][2], Stored):
+            first.store.each(fill, range(len(segments)))
+        else:
+            for number in range(len(segments)):
+                fill(number)
         return senders | joined
 
 
