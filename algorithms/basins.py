@@ -14,8 +14,14 @@ from peakscale.algorithms.kernel import kernel
 UNIT = 2.0**30  # An affinity of 1, as an integer.
 LEAST_AFFINITY = 64  # No link weighs nothing, and its level survives rounding.
 LEAST_DISTANCE = 1e-30
-NOISE_SPACING = 2.0  # A node is noise if its spacing is this many times that of its cluster's core.
+NOISE_SPACING = 2.2  # A node is noise if its spacing is this many times the usual one.
 UPHILL_CHOICES = 5  # A node follows only one of its strongest links, so basins seldom cross a boundary.
+GRAIN_STEPS = 20  # On a full grid, spacings under about this many steps count as equal.
+FEW_STEPS = 200  # Ties among a handful of rows show no grid.
+
+# What is summed over the lists. Logs are in multiples of 1 / LOG_UNIT.
+LISTS, STEPS, TIES, GROWTH, NEAREST = range(5)
+LOG_UNIT = 2.0**20
 
 # The columns of a tally, which sums the links from one basin to another, or to itself.
 TALLY_LINKS, TALLY_AFFINITY, TALLY_LEVEL, TALLY_ROWS = range(4)
@@ -27,14 +33,14 @@ def list_length(n_neighbors: int, n_nodes: int) -> int:
 
 
 def measure_lists(distances: Floats, k: int) -> Arrays:
-    """Each node's "spacing", its mean neighbour distance, and the "growth" sums for `dimension_from`."""
-    spacing, growth = np.empty(len(distances)), np.zeros(2, np.int64)
-    _measure_lists(distances, k, spacing, growth)
-    return {"spacing": spacing, "growth": growth}
+    """Each node's mean neighbour distance, its "spacing", and the "sums" that `texture_from` reads."""
+    spacing, sums = np.empty(len(distances)), np.zeros(5, np.int64)
+    _measure_lists(distances, k, spacing, sums)
+    return {"spacing": spacing, "sums": sums}
 
 
 @kernel
-def _measure_lists(distances: Floats, k: int, spacing: Floats, growth: Ints) -> None:
+def _measure_lists(distances: Floats, k: int, spacing: Floats, sums: Ints) -> None:
     for node in range(len(distances)):
         length = k
         while length > 0 and distances[node, length - 1] == np.inf:
@@ -43,22 +49,39 @@ def _measure_lists(distances: Floats, k: int, spacing: Floats, growth: Ints) -> 
         if length == 0:
             continue
         farthest = distances[node, length - 1] + LEAST_DISTANCE
-        total, product = 0.0, 1.0
+        total, product, previous = 0.0, 1.0, -1.0
         for place in range(length):
-            total += distances[node, place]
-            product *= max(distances[node, place] / farthest, 0.01)  # Near copies say nothing of dimension.
+            distance = np.float64(distances[node, place])
+            total += distance
+            product *= max(distance / farthest, 0.01)  # Near copies say nothing of the dimension.
+            sums[TIES] += distance - previous < 1e-5 * distance
+            previous = distance
         spacing[node] = total / length + LEAST_DISTANCE
-        growth[0] += length - 1
-        growth[1] += int(-65536 * math.log(product + 1e-300))
+        sums[LISTS] += 1
+        sums[STEPS] += length - 1
+        sums[GROWTH] += int(-LOG_UNIT * math.log(product + 1e-300))
+        sums[NEAREST] += int(LOG_UNIT * math.log(distances[node, 0] + LEAST_DISTANCE))
 
 
-def dimension_from(growth: Ints, width: int) -> float:
-    """Levina and Bickel's estimate of the intrinsic dimension, pooled over all the nodes."""
-    return float(np.clip(65536 * growth[0] / max(growth[1], 1), 1, width))
+def texture_from(sums: Ints, width: int) -> tuple[float, float]:
+    """The intrinsic dimension, by Levina and Bickel's estimate, and the grain: the least spacing to believe.
+
+    Tied distances betray rounded values, whose gaps of a few steps are not in what was measured.
+    """
+    dimension = np.clip(LOG_UNIT * sums[STEPS] / max(sums[GROWTH], 1), 1, width)
+    step = math.exp(sums[NEAREST] / LOG_UNIT / max(sums[LISTS], 1))
+    tied = sums[TIES] / max(sums[STEPS], FEW_STEPS)
+    return float(dimension), float(GRAIN_STEPS * step * tied**2)
 
 
-def log_density(neighbors: Ints, spacing: Floats, counts: Ints, k: int, dimension: float) -> Floats:
-    """`counts` is by slot. Its geometric mean over a list keeps one much-copied row from being a peak."""
+def estimate_density(
+    neighbors: Ints, spacing: Floats, counts: Ints, k: int, dimension: float, grain: float
+) -> Arrays:
+    """The log "density", and the "spacing" as blurred by the grain.
+
+    `counts` is by slot. Its geometric mean over a list keeps one much-copied row from being a peak.
+    """
+    spacing = np.sqrt(spacing**2 + grain**2)
     density = -dimension * np.log(spacing)
     if counts.max(initial=1) > 1:
         copies = np.append(np.log(counts), 0)
@@ -66,7 +89,7 @@ def log_density(neighbors: Ints, spacing: Floats, counts: Ints, k: int, dimensio
         for place in range(k):
             total += copies[neighbors[:, place]]
         density += total / (k + 1)
-    return density
+    return {"density": density, "spacing": spacing}
 
 
 @kernel
@@ -179,6 +202,15 @@ def sum_tallies(pairs: Ints, tallies: Ints) -> tuple[Ints, Ints]:
     return pairs.take(order[starts], axis=0), np.add.reduceat(tallies.take(order, axis=0), starts)
 
 
+def renumber(ids: Ints) -> tuple[Ints, Ints]:
+    """As `distinct`, for basin ids of any shape: they are few enough for a table, which is much faster."""
+    seen = np.zeros(ids.max(initial=0) + 1, bool)
+    seen[ids] = True
+    unique, places = np.flatnonzero(seen), np.empty(len(seen), np.int64)
+    places[unique] = np.arange(len(unique))
+    return unique, places[ids]
+
+
 def order_by(keys: Ints, n_keys: int) -> Ints:
     """A stable argsort of keys in range(n_keys), in linear time."""
     counts = np.bincount(keys, minlength=n_keys)
@@ -200,8 +232,9 @@ def membership(
     """Each node's "strength" and "is_noise". `labels` is by slot, and `levels` by cluster."""
     shares = np.empty(len(density), np.float32)
     _share_alike(lists, labels, k, shares)
-    crowding = np.exp(np.minimum(density / dimension - levels[labels[: len(density)]], 0)).astype(np.float32)
-    return {"strength": shares * crowding, "is_noise": crowding < 1 / NOISE_SPACING}
+    sparseness = levels[labels[: len(density)]] - density / dimension - math.log(NOISE_SPACING)
+    strength = shares**2 * (1 - np.tanh(1.5 * sparseness.astype(np.float32))) / 2
+    return {"strength": strength, "is_noise": sparseness > 0}
 
 
 @kernel

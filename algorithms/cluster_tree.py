@@ -4,24 +4,28 @@ from typing import NamedTuple
 
 import numpy as np
 
+from peakscale.algorithms import merging
 from peakscale.algorithms.arrays import Arrays, Floats, Ints
 from peakscale.algorithms.kernel import kernel
 from peakscale.algorithms.lists import shorten_paths
-from peakscale.algorithms.merging import MASS, MASS_LEVEL, PEAK_DENSITY, PEAK_NODE, PEAK_ROW, ROWS
+from peakscale.algorithms.merging import NODE_LEVEL, NODES, PEAK_DENSITY, PEAK_NODE, PEAK_ROW, ROWS
 
-FULL_DEPTH = 3.0  # A boundary this deep is a gap, and how wide a gap is says little more.
-RELATIVE_DEPTH = 0.2  # Beside deep boundaries, one with under this share of their depth is only texture.
-NEAR_MISS = 0.4  # When a count is given, a large split that fails by about this much outranks a tiny one.
+GAP_DEPTH = 20.0  # About the depth of a boundary that no list crosses.
+CLEAR_DEPTH = 3.0  # Splits this deep are beyond doubt, and rank by size alone.
+NEAR_MISS = 0.5  # When a count is given, a large split that fails by about this much outranks a tiny one.
 SHOWN_SPLITS = 300
 OTHER_COUNTS = 4
+COUNT_STEP = 1.3  # Counts closer than this ratio tell the same story.
+LEAST_MERIT = 0.8
 
 
 def grow_tree(cells: Floats, merges: Arrays) -> Arrays:
     """Per cell, its "parent" and what it holds. Per split, best first, the "child" that it cuts off."""
-    depth = np.minimum(merges["depth"], FULL_DEPTH)
-    weights = merges["size"] * (depth > 0)
-    supported = depth > RELATIVE_DEPTH * (depth @ weights) / max(weights.sum(), 1)
-    support = merges["size"] * np.logaddexp(0, 4 * (depth + merges["depth"] / 1000 + NEAR_MISS)) / 4
+    depth = merges["depth"]
+    supported = depth > _depth_needed(depth, merges["size"], float(merges["typical_size"]))
+    support = merges["size"] * np.logaddexp(
+        0, 4 * (np.minimum(depth, CLEAR_DEPTH) + depth / 1000 + NEAR_MISS)
+    )
     ranking = np.lexsort((-support, ~supported))
     parent, children, rows_below = (
         np.arange(len(cells)),
@@ -33,8 +37,8 @@ def grow_tree(cells: Floats, merges: Arrays) -> Arrays:
     return {
         "parent": parent,
         "rows_below": rows_below,
-        "mass": cells[:, MASS].copy(),
-        "mass_level": cells[:, MASS_LEVEL].copy(),
+        "nodes": cells[:, NODES].copy(),
+        "node_level": cells[:, NODE_LEVEL].copy(),
         "peak_rank": np.argsort(by_density),
         "peak_nodes": cells[by_density, PEAK_NODE].astype(np.int64),
         "child": children[ranking],
@@ -42,6 +46,14 @@ def grow_tree(cells: Floats, merges: Arrays) -> Arrays:
         "support": support[ranking],
         "supported": supported[ranking],
     }
+
+
+def _depth_needed(depth: Floats, size: Floats, typical_size: float) -> Floats:
+    """Beside deep boundaries a shallow one is texture, and beside large clusters a tiny one a splinter."""
+    weights = size * (depth > 0)
+    typical_depth = (np.minimum(depth, GAP_DEPTH) * weights).sum() / max(weights.sum(), 1)
+    splinter = np.log(np.maximum(typical_size / size, 1))
+    return merging.RULE.texture_share * typical_depth + merging.RULE.splinter_penalty * splinter
 
 
 @kernel
@@ -108,7 +120,7 @@ def _take_splits(children: Ints, parent: Ints, rows_below: Floats, min_rows: int
 class Clusters(NamedTuple):
     of_cell: Ints
     peak_rank: Ints
-    level: Floats
+    level: Floats  # The mean of its nodes' levels, or of all the nodes' if that is lower.
     distinctness: Floats
 
 
@@ -123,19 +135,25 @@ def cut(tree: Arrays, places: Ints) -> Clusters:
     np.minimum.at(peak_rank, labels, tree["peak_rank"])
     for side in (children, tree["parent"][children]):
         np.minimum.at(depth, labels[side], tree["depth"][places])
-    level = np.bincount(labels, tree["mass_level"]) / np.bincount(labels, tree["mass"])
+    level = np.bincount(labels, tree["node_level"]) / np.bincount(labels, tree["nodes"])
+    level = np.minimum(level, tree["node_level"].sum() / tree["nodes"].sum())
     return Clusters(labels, peak_rank, level, (1 + np.tanh(depth / 2)) / 2)
 
 
 def other_counts(tree: Arrays, splits: Splits, count: int, found: int) -> list[int]:
-    """The counts after which support falls most, of those whose last split is distinct or nearly so."""
-    support, depth = tree["support"][splits.place], tree["depth"][splits.place]
-    counts = np.arange(2, len(support) + 1)
-    falls = np.log(np.minimum.accumulate(support)[:-1] / np.maximum.accumulate(support[::-1])[-2::-1])
+    """Counts, well apart, at which the last split taken is much deeper or larger than the next."""
+    depth, support = tree["depth"][splits.place], tree["support"][splits.place]
+    clarity = np.log(support + 1e-300) + np.log1p(np.clip(depth, 0, GAP_DEPTH))
+    counts = np.arange(2, len(depth) + 1)
+    falls = clarity[:-1] - clarity[1:]
     # Among many splits the falls are smaller, so a fine count needs less of one.
-    merit = np.where((depth[:-1] > -NEAR_MISS) & (falls > 0.05), falls * np.sqrt(counts), 0)
-    best = [found, *(int(counts[place]) for place in np.argsort(-merit)[:OTHER_COUNTS] if merit[place] > 0.4)]
-    return sorted([other for other in dict.fromkeys(best) if other != count][:OTHER_COUNTS])
+    merit = np.where(depth[:-1] > 0, falls * np.sqrt(counts), 0)
+    listed = [count] if count == found else [count, found]
+    for place in np.argsort(-merit, kind="stable")[: np.count_nonzero(merit > LEAST_MERIT)]:
+        other = int(counts[place])
+        if len(listed) <= OTHER_COUNTS and all(max(other / n, n / other) >= COUNT_STEP for n in listed):
+            listed.append(other)
+    return sorted(listed[1:])
 
 
 def dendrogram(tree: Arrays, splits: Splits, n_shown: int) -> Arrays:

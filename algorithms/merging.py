@@ -16,9 +16,10 @@ from peakscale.algorithms.lists import shorten_paths
 # A boundary's links, in nodes' worth; its flux, which is affinity over squared spacing; flux times level;
 # and the flux and the number of the strongest boundary that went into it.
 LINKS, FLUX, FLUX_LEVEL, CONTACT_FLUX, CONTACT = range(5)
-# A group's width is the links and the flux of a cut through it. Its mass is the flux of all its links,
-# and its volume their affinity.
-WIDTH_LINKS, WIDTH, NODES, ROWS, VOLUME, MASS, MASS_LEVEL, PEAK_DENSITY, PEAK_NODE, PEAK_ROW = range(10)
+# A group's width is the links and the flux of a cut through it. Its volume is the affinity of all its
+# links, and its mass their flux. Its levels are summed by node and by mass.
+WIDTH_LINKS, WIDTH, NODES, ROWS, VOLUME, MASS, NODE_LEVEL, MASS_LEVEL = range(8)
+PEAK_DENSITY, PEAK_NODE, PEAK_ROW, GROUP_COLUMNS = range(8, 12)
 # What a neighbour must know of a group.
 NECK_TOP, VALLEY_TOP, LOG_VOLUME, TIE_BREAK = range(4)
 
@@ -29,18 +30,18 @@ class Rule(NamedTuple):
     """The constants of the test. docs/default-method.md gives the reason for each."""
 
     flux_power: float = 2.0
-    basin_width: float = 0.13
-    neck_margin: float = -0.55
-    flat_neck_margin: float = 1.5
-    valley_scale: float = 9.0
-    valley_margin: float = 1.7
-    chance: float = 1.4
-    valley_chance: float = 1.3
-    chance_trials: float = 36.0
-    small_nodes: float = 300.0
-    small_penalty: float = 0.3
-    balance: float = 0.1
-    widest_share: float = 0.2
+    basin_width: float = 0.17
+    neck_margin: float = -0.85
+    flat_margin: float = 3.0
+    valley_scale: float = 12.0
+    valley_margin: float = -0.7
+    thin_margin: float = 5.0
+    chance: float = 1.6
+    valley_chance: float = 2.3
+    small_size: float = 3.5
+    small_penalty: float = 0.35
+    splinter_penalty: float = 0.8
+    texture_share: float = 0.065
 
 
 RULE = Rule()
@@ -49,7 +50,7 @@ RULE = Rule()
 def open_tallies(pairs: Ints, tallies: Ints, first: int, peaks: Arrays, k: int) -> Arrays:
     """The "groups" for the basins from `first` on, and the "ends" and "boundaries" of what leaves them."""
     homes, inside = pairs[:, 0] - first, pairs[:, 0] == pairs[:, 1]
-    groups = np.zeros((len(peaks["node"]), 10))
+    groups = np.zeros((len(peaks["node"]), GROUP_COLUMNS))
 
     def total(column: int) -> Floats:
         return np.bincount(homes, tallies[:, column], len(groups))
@@ -62,7 +63,7 @@ def open_tallies(pairs: Ints, tallies: Ints, first: int, peaks: Arrays, k: int) 
     groups[:, WIDTH] = RULE.basin_width * (own[:, TALLY_AFFINITY] + 1) * flux_per_affinity
     groups[:, NODES], groups[:, ROWS] = np.maximum(total(TALLY_LINKS) / k, 1), own[:, TALLY_ROWS]
     groups[:, VOLUME], groups[:, MASS] = affinity / UNIT, affinity * flux_per_affinity
-    groups[:, MASS_LEVEL] = groups[:, MASS] * level
+    groups[:, NODE_LEVEL], groups[:, MASS_LEVEL] = groups[:, NODES] * level, groups[:, MASS] * level
     groups[:, PEAK_DENSITY], groups[:, PEAK_NODE] = peaks["density"], peaks["node"]
     groups[:, PEAK_ROW] = peaks["row"]
 
@@ -76,14 +77,19 @@ def open_tallies(pairs: Ints, tallies: Ints, first: int, peaks: Arrays, k: int) 
 
 def profile(groups: Floats, n_nodes: int, dimension: float) -> Floats:
     """Per group, the log flux and the scaled level that a boundary must stay under to set it apart."""
-    links = groups[:, WIDTH_LINKS] + 0.5
-    chance = RULE.chance / dimension**2 * np.log(RULE.chance_trials * n_nodes / links) / np.sqrt(links)
-    small = RULE.small_penalty * np.log(np.maximum(RULE.small_nodes / groups[:, NODES], 1))
-    neck_margin = RULE.neck_margin + RULE.flat_neck_margin / dimension
-    level = RULE.valley_scale * groups[:, MASS_LEVEL] / groups[:, MASS]
+    nodes, links = groups[:, NODES], groups[:, WIDTH_LINKS] + 0.5
+    length = np.log(nodes / links)  # In widths, so also how many places there are to cut it.
+    thinness = np.maximum(length, 0.1) / np.log(nodes + 10)  # Near 1 for a curve, and less as it fills out.
+    trials = length + 2 * np.log(n_nodes / nodes)
+    chance = RULE.chance / dimension**2 * thinness * trials / np.sqrt(links)
+    small = RULE.small_penalty * np.log(np.maximum(RULE.small_size * math.sqrt(n_nodes) / nodes, 1))
+    neck_margin = RULE.neck_margin + RULE.flat_margin / dimension + chance
+    valley_margin = RULE.valley_margin + RULE.thin_margin * thinness + RULE.valley_chance * chance
     profiles = np.empty((len(groups), 4))
-    profiles[:, NECK_TOP] = np.log(groups[:, WIDTH]) - neck_margin - chance - small
-    profiles[:, VALLEY_TOP] = level - RULE.valley_margin - RULE.valley_chance * chance - small
+    profiles[:, NECK_TOP] = np.log(groups[:, WIDTH]) - neck_margin - small
+    profiles[:, VALLEY_TOP] = (
+        RULE.valley_scale * groups[:, MASS_LEVEL] / groups[:, MASS] - valley_margin - small
+    )
     profiles[:, LOG_VOLUME], profiles[:, TIE_BREAK] = np.log(groups[:, VOLUME]), groups[:, PEAK_ROW]
     return profiles
 
@@ -102,7 +108,7 @@ class Choices(NamedTuple):
 def choose(ends: Ints, boundaries: Floats, profiles: Floats, limit: float) -> Choices:
     """Among boundaries no deeper than `limit`, the best linked; with no limit, the shallowest."""
     chosen, scores = np.full((3, len(profiles)), -1), np.full((2, len(profiles)), np.inf)
-    _choose(ends, boundaries, profiles, limit, RULE.valley_scale, RULE.balance, chosen, scores)
+    _choose(ends, boundaries, profiles, limit, RULE.valley_scale, chosen, scores)
     group = np.flatnonzero(chosen[0] >= 0)
     (boundary, other, is_smaller), (cost, depth) = chosen.take(group, axis=1), scores.take(group, axis=1)
     return Choices(group, boundary, other, cost, depth, is_smaller > 0)
@@ -115,7 +121,6 @@ def _choose(
     profiles: Floats,
     limit: float,
     valley_scale: float,
-    balance: float,
     chosen: Ints,
     scores: Floats,
 ) -> None:
@@ -132,7 +137,7 @@ def _choose(
         if depth > limit:
             continue
         if limit < np.inf:
-            cost += profiles[small, LOG_VOLUME] + balance * profiles[large, LOG_VOLUME] - log_flux
+            cost += profiles[small, LOG_VOLUME] - log_flux
         for is_smaller in range(2):
             group, other = (small, large) if is_smaller else (large, small)
             if cost < scores[0, group] or (
@@ -144,14 +149,17 @@ def _choose(
 
 
 def pool(groups: Floats, crossed: Floats, into: Ints, n_pools: int) -> Floats:
-    """Merge groups, in order. `crossed` holds the links and flux of the boundary that each crossed."""
+    """Merge groups, in order. `crossed` holds the links and flux of the boundary that each crossed.
+
+    A pool is as wide as the widest boundary that it has swallowed, or as its members are on average.
+    """
     pools = np.zeros((n_pools, groups.shape[1]))
-    _pool(groups, crossed, into, RULE.widest_share, np.zeros((n_pools, 2, 3)), pools)
+    _pool(groups, crossed, into, np.zeros((n_pools, 2, 2)), pools)
     return pools
 
 
 @kernel
-def _pool(groups: Floats, crossed: Floats, into: Ints, share: float, widths: Floats, pools: Floats) -> None:
+def _pool(groups: Floats, crossed: Floats, into: Ints, widths: Floats, pools: Floats) -> None:
     for group in range(len(groups)):
         to = into[group]
         gain = groups[group, PEAK_DENSITY] - pools[to, PEAK_DENSITY]
@@ -162,10 +170,8 @@ def _pool(groups: Floats, crossed: Floats, into: Ints, share: float, widths: Flo
             pools[to, column] += groups[group, column]
         for column in range(2):
             widths[to, column, 0] = max(widths[to, column, 0], crossed[group, column])
-            widths[to, column, 1] = max(widths[to, column, 1], groups[group, column])
-            widths[to, column, 2] += groups[group, column] * groups[group, MASS]
-            held = share * widths[to, column, 1] + (1 - share) * widths[to, column, 2] / pools[to, MASS]
-            pools[to, column] = max(widths[to, column, 0], held)
+            widths[to, column, 1] += groups[group, column] * groups[group, MASS]
+            pools[to, column] = max(widths[to, column, 0], widths[to, column, 1] / pools[to, MASS])
 
 
 def contract(ends: Ints, boundaries: Floats, into: Ints, n_pools: int) -> tuple[Ints, Floats]:
@@ -203,15 +209,16 @@ def merge_all(groups: Floats, ends: Ints, boundaries: Floats, n_nodes: int, dime
     """Merge until one group is left: first what is not distinct, and then across the shallowest boundaries.
 
     Per merge: the two given groups where its sides touch most ("ends"), its "depth", and its smaller "size".
+    Also "typical_size", that of the usual node's group once only distinct groups are left.
     """
     contacts = ends
     boundaries = np.column_stack([boundaries, boundaries[:, FLUX], np.arange(len(ends))])
     merges = [np.empty((3, 0))]
-    limit, late_rounds = 0.0, 0
+    limit, late_rounds, leaves = 0.0, 0, np.array([n_nodes], float)
     while len(ends):
         choices = choose(ends, boundaries, profile(groups, n_nodes, dimension), limit)
         if not len(choices.group):
-            limit = np.inf
+            limit, leaves = np.inf, groups[:, NODES]
             continue
         moves = choices.is_smaller
         late_rounds += limit == np.inf
@@ -229,4 +236,5 @@ def merge_all(groups: Floats, ends: Ints, boundaries: Floats, n_nodes: int, dime
         groups = pool(groups, crossed, into, len(groups) - len(movers))
         ends, boundaries = contract(ends, boundaries, into, len(groups))
     contact, depth, size = np.concatenate(merges, axis=1)
-    return {"ends": contacts[contact.astype(np.int64)], "depth": depth, "size": size}
+    typical = np.exp(np.average(np.log(leaves), weights=leaves))
+    return {"ends": contacts[contact.astype(np.int64)], "depth": depth, "size": size, "typical_size": typical}

@@ -37,14 +37,17 @@ class Basins:
 def find_basins(data: Dataset, graph: Graph, k: int) -> Basins:
     job, points = data.job, data.points
     measured = job.map(basins.measure_lists, graph.distances, k)
-    dimension = basins.dimension_from(measured["growth"].total(), points.width)
+    dimension, grain = basins.texture_from(measured["sums"].total(), points.width)
     counts = data.around(graph, points.counts)
-    density = job.map(basins.log_density, graph.neighbors, measured["spacing"], counts, k, dimension)
+    local = job.map(
+        basins.estimate_density, graph.neighbors, measured["spacing"], counts, k, dimension, grain
+    )
+    density = local["density"]
     parents = data.parents(graph, density, exact=False)
 
     lists = {"neighbors": graph.neighbors, "distances": graph.distances, "halo": graph.halo}
     nearby = {"density": data.around(graph, density), "rows": data.around(graph, points.rows)}
-    nearby["spacing"] = data.around(graph, measured["spacing"])
+    nearby["spacing"] = data.around(graph, local["spacing"])
     _, halo_lists = job.send(_publish_lists, lists, graph.subscriptions, points.first_nodes, k)
     climbed = job.map(_climb, lists, halo_lists, nearby, points.first_nodes, k)
     del halo_lists, counts, measured
@@ -118,7 +121,7 @@ def _bridges(parents: Arrays, peaks: RowIds, first_node: int) -> Arrays:
 
 
 def _tally(own: Arrays, nearby: Arrays, bridges: Arrays, dimension: float, starts: Ints, shard: int) -> Mail:
-    ids, places = distinct(nearby["basins"])
+    ids, places = basins.renumber(nearby["basins"])
     levels = nearby["density"] / dimension
     pairs, tallies = basins.tally_links(
         own["lists"], own["affinities"], levels, own["counts"], places, len(ids)

@@ -12,8 +12,7 @@ import numpy as np
 
 from peakscale.algorithms import merging
 from peakscale.algorithms.arrays import Arrays, Floats, Ints
-from peakscale.algorithms.basins import order_by
-from peakscale.algorithms.lists import distinct
+from peakscale.algorithms.basins import order_by, renumber
 from peakscale.algorithms.merging import FLUX, FLUX_LEVEL, NODES, PEAK_ROW, TIE_BREAK
 from peakscale.pipeline.columns import Column
 from peakscale.pipeline.exchange import follow, lookup, owners, shard_numbers
@@ -52,9 +51,8 @@ def coarsen(job: Job, tables: Column, n_nodes: int, dimension: float) -> Cells:
     left = job.map(_leftovers, state, starts, shards).gather()
     by_row = np.argsort(left["groups"][:, PEAK_ROW])
     numbers = np.argsort(by_row)
-    ends, boundaries = merging.contract(
-        np.searchsorted(left["ids"], left["ends"]), left["boundaries"], numbers, n_groups
-    )
+    # The graph is connected, so its ends name every group that is left.
+    ends, boundaries = merging.contract(renumber(left["ends"])[1], left["boundaries"], numbers, n_groups)
     order = order_by(ends[:, 1], n_groups)
     of_basin = job.map(_number_cells, state["roots"], left["ids"], numbers.astype(np.int32))
     return Cells(
@@ -88,8 +86,8 @@ def _state(
     live = np.flatnonzero(groups[:, NODES])
     profiles = np.zeros((len(groups), 4))
     profiles[live] = merging.profile(groups[live], n_nodes, dimension)
-    named, places = distinct(ends.ravel())
-    links = {"named": named, "ends": places.reshape(-1, 2), "boundaries": boundaries}
+    named, places = renumber(ends)
+    links = {"named": named, "ends": places, "boundaries": boundaries}
     return links | {"groups": groups[live], "live": live, "profiles": profiles, "roots": roots}
 
 
@@ -148,9 +146,9 @@ def _absorb(
     links = boundaries.read()
     bits = links["boundary"].view(np.uint64)
     order = np.argsort(bits[:, 0] + 3 * bits[:, FLUX] + 5 * bits[:, FLUX_LEVEL])
-    named, places = distinct(links["ends"].ravel())
+    named, places = renumber(links["ends"])
     ends, summed = merging.contract(
-        places.reshape(-1, 2).take(order, axis=0),
+        places.take(order, axis=0),
         links["boundary"].take(order, axis=0),
         np.arange(len(named)),
         len(named),
