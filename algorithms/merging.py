@@ -30,17 +30,17 @@ class Rule(NamedTuple):
     """The constants of the test. docs/default-method.md gives the reason for each."""
 
     flux_power: float = 2.0
-    basin_width: float = 0.17
-    neck_margin: float = -0.85
+    basin_width: float = 0.18
+    neck_margin: float = -0.7
     flat_margin: float = 3.0
-    valley_scale: float = 12.0
-    valley_margin: float = -0.7
-    thin_margin: float = 5.0
+    valley_scale: float = 11.3
+    valley_margin: float = 0.3
+    thin_margin: float = 3.5
     chance: float = 1.6
-    valley_chance: float = 2.3
-    small_size: float = 3.5
-    small_penalty: float = 0.35
-    splinter_penalty: float = 0.8
+    valley_chance: float = 2.1
+    small_size: float = 2.6
+    small_penalty: float = 0.5
+    splinter_penalty: float = 0.65
     texture_share: float = 0.065
 
 

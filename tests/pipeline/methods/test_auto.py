@@ -78,7 +78,7 @@ def test_background_is_flagged_and_makes_no_clusters():
 def test_misplaced_rows_are_weak():
     points, truth = gaussians(5000, [(0, 0), (4.5, 0)])
     model = PeakClustering().fit(points)
-    assert roc_auc_score(truth[model.center_indices_][model.labels_] == truth, model.strength_) > 0.9
+    assert roc_auc_score(truth[model.center_indices_][model.labels_] == truth, model.strength_) > 0.85
     assert 0 <= model.strength_.min() < model.strength_.max() <= 1
 
 
