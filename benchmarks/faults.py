@@ -1,6 +1,6 @@
 """Kills a worker, the scheduler or the client at seeded points of a job, and compares the labels.
 
-    python benchmarks/faults.py [--runs 126] [--seed 0] [--methods auto,fcm]
+    python benchmarks/faults.py [--runs N] [--seed 0] [--methods auto,fcm]
     python benchmarks/faults.py --resume-cost [--rows 2_000_000] [--features 8] [-- FLAGS OF FIT]
 
 The scheduler, each worker and the client are processes of their own, and die by SIGKILL. They are forked
@@ -21,6 +21,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import dask
@@ -228,15 +229,16 @@ def resume_cost(folder, rows, features, flags):
     def fit(source, output, kill_after=None):
         command = [sys.executable, "-m", "peakscale", "fit", folder / source, "-o", folder / output]
         started = time.monotonic()
-        process = subprocess.Popen(
-            [*command, "--features", "x*", *flags], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        )
-        try:
-            if process.wait(kill_after) != 0 or kill_after:
-                sys.exit("the job failed, or ended before the kill")
-        except subprocess.TimeoutExpired:
-            process.kill()
-            process.wait()
+        with suppress(subprocess.TimeoutExpired):  # By then `run` has sent SIGKILL.
+            done = subprocess.run(
+                [*command, "--features", "x*", *flags], capture_output=True, timeout=kill_after
+            )
+            if done.returncode or kill_after:
+                sys.exit(
+                    done.stderr.decode()
+                    if done.returncode
+                    else "It ended before the kill: is the machine busy?"
+                )
         return time.monotonic() - started
 
     fit("few", "compiled")

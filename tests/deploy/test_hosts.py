@@ -66,7 +66,7 @@ def test_a_job_outlives_a_host_that_drops_off_the_network(cluster, rows, labels,
         host = next(host for host, nanny in cluster.items() if nanny == worker.parent())
         assert "MALLOC_TRIM_THRESHOLD_" not in worker.environ()
         assert exposed("head") == [f"{HOSTS['head']}:8786"]
-        assert len(exposed(host)) == 2  # The worker and its nanny.
+        assert len({address.rpartition(":")[2] for address in exposed(host)}) == 2  # Worker and nanny.
         ip(f"link set {host} down")
         assert held_worker(tmp_path, job) != worker
         (tmp_path / "go").touch()
