@@ -14,7 +14,6 @@ from peakscale.algorithms.kernel import kernel
 UNIT = 2.0**30  # An affinity of 1, as an integer.
 LEAST_AFFINITY = 64  # No link weighs nothing, and its level survives rounding.
 LEAST_DISTANCE = 1e-30
-NOISE_SPACING = 2.2  # A node is noise if its spacing is this many times the usual one.
 UPHILL_CHOICES = 5  # A node follows only one of its strongest links, so basins seldom cross a boundary.
 GRAIN_STEPS = 20  # On a full grid, spacings under about this many steps count as equal.
 FEW_STEPS = 200  # Ties among a handful of rows show no grid.
@@ -224,25 +223,3 @@ def _deal(keys: Ints, places: Ints, order: Ints) -> None:
     for item in range(len(keys)):
         order[places[keys[item]]] = item
         places[keys[item]] += 1
-
-
-def membership(
-    lists: Ints, labels: Ints, density: Floats, levels: Floats, k: int, dimension: float
-) -> Arrays:
-    """Each node's "strength" and "is_noise". `labels` is by slot, and `levels` by cluster."""
-    shares = np.empty(len(density), np.float32)
-    _share_alike(lists, labels, k, shares)
-    sparseness = levels[labels[: len(density)]] - density / dimension - math.log(NOISE_SPACING)
-    strength = shares**2 * (1 - np.tanh(1.5 * sparseness.astype(np.float32))) / 2
-    return {"strength": strength, "is_noise": sparseness > 0}
-
-
-@kernel
-def _share_alike(lists: Ints, labels: Ints, k: int, shares: Floats) -> None:
-    """The share of each node and its neighbours that have its label. `labels` is by slot."""
-    for node in range(len(shares)):
-        alike = 1
-        for place in range(k):
-            other = lists[node, place]
-            alike += other < 0 or labels[other] == labels[node]
-        shares[node] = alike / (k + 1)

@@ -41,7 +41,7 @@ class Rule(NamedTuple):
     small_size: float = 2.6
     small_penalty: float = 0.5
     splinter_penalty: float = 0.65
-    texture_share: float = 0.065
+    texture_share: float = 0.08
 
 
 RULE = Rule()

@@ -4,7 +4,7 @@
 
 The score is the adjusted Rand index (ARI) against the best-matching reference labelling, over the rows that
 it does not call noise. The constants were tuned on every other battery set, in order of name, and on
-optdigits and banking77. The rest is held out.
+optdigits, banking77, shuttle and skin. The rest is held out.
 """
 
 import argparse
@@ -22,8 +22,10 @@ from sklearn.metrics import adjusted_rand_score, f1_score, roc_auc_score
 from peakscale import PeakClustering
 from peakscale.algorithms import basins, merging
 from peakscale.algorithms.shapes import draw_shapes
+from peakscale.pipeline.methods import auto
 
 REAL = ["optdigits", "banking77", "pendigits", "fashion_mnist"]
+GRIDS = ["shuttle", "skin"]
 SEED = 2027  # Not one that any default was tuned on.
 
 
@@ -78,7 +80,7 @@ def accuracy(args):
         tuning = np.arange(len(paths)) % 2 == 0 if name == "battery" else np.arange(len(paths)) < 2
         for part, chosen in [("tuning", tuning), ("held out", ~tuning), ("all", slice(None))]:
             row(f"{name}, {part}", *scores[chosen, :2].mean(axis=0), "")
-    for path in real_paths(args.data, ["shuttle", "skin"]):
+    for path in real_paths(args.data, GRIDS):
         row(path.stem, *score(path))
 
 
@@ -198,6 +200,8 @@ def drift(args):
         "Gaussians 4 deviations apart": gaussians(grid(3, 4)),
         "sizes 100 : 10 : 1": gaussians([(0, 0), (8, 0), (0, 8)], shares=[100, 10, 1]),
         "densities 1 : 100 : 4": gaussians([(0, 0), (5, 0), (0, 7)], spreads=[1, 0.1, 0.5]),
+        "Gaussians 5 deviations apart, 8-d": gaussians(3.54 * np.eye(8)[:5]),
+        "a Gaussian": gaussians([(0, 0)]),
         "a uniform box": box(2),
         "the demo's shapes": lambda n_rows, rng: draw_shapes(n_rows, SEED),
     }.items():
@@ -223,18 +227,22 @@ def ablation(args):
         "the allowance for chance": without(chance=0.0),
         "the penalty on few rows": without(small_penalty=0.0),
         "the penalty on splinters": without(splinter_penalty=0.0),
+        "the texture rule": without(texture_share=0.0),
+        "the margin for thin groups": without(thin_margin=0.0, valley_margin=2.0),
+        "the vote": [mock.patch.object(auto, "VOTES", 0)],
+        "the grain": [mock.patch.object(basins, "GRAIN_STEPS", 0)],
         "density in the flux": without(flux_power=0.0),
         "shared neighbours in the affinity": [
             mock.patch.object(basins, "weigh_links", weigh_by_length_alone)
         ],
     }
-    head("Without", "Battery, tuning", "Battery, held out", "Real, tuning", "Real, held out")
+    head("Without", "Battery, tuning", "Battery, held out", "Real, tuning", "Real, held out", "shuttle, skin")
     battery, real = battery_paths(args.data), real_paths(args.data)
     for name, patches in variants.items():
         with ExitStack() as patched:
             for patch in patches:
                 patched.enter_context(patch)
-            parts = [battery[::2], battery[1::2], real[:2], real[2:]]
+            parts = [battery[::2], battery[1::2], real[:2], real[2:], real_paths(args.data, GRIDS)]
             means = [np.mean([score(path)[:2] for path in part], axis=0) for part in parts]
         row(name, *(f"{found:.3f} / {told:.3f}" for found, told in means))
 

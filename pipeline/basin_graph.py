@@ -30,6 +30,7 @@ class Basins:
     density: Column
     delta: Column
     uphill: Column  # Per node: the id of the next node towards its peak, or -1.
+    affinities: Column
     of_node: Column
     tables: Column  # Per shard: its "groups", and the "ends" and "boundaries" of the links that leave them.
 
@@ -67,7 +68,9 @@ def find_basins(data: Dataset, graph: Graph, k: int) -> Basins:
         points.shard_numbers,
     )
     tables = job.map(_open, tallies, peaks, starts, points.shard_numbers, k)
-    return Basins(dimension, density, parents["delta"], numbered["uphill"], of_node, tables)
+    return Basins(
+        dimension, density, parents["delta"], numbered["uphill"], climbed["affinities"], of_node, tables
+    )
 
 
 def _publish_lists(lists: Arrays, subscriptions: Arrays, first_node: int, k: int) -> Mail:

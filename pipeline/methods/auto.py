@@ -6,9 +6,10 @@ import numpy as np
 
 from peakscale.algorithms import cluster_tree
 from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
-from peakscale.algorithms.basins import list_length, membership
+from peakscale.algorithms.basins import list_length
 from peakscale.algorithms.errors import InputError
-from peakscale.algorithms.merging import merge_all
+from peakscale.algorithms.membership import membership, moved_rows, vote
+from peakscale.algorithms.merging import ROWS, merge_all
 from peakscale.pipeline.basin_graph import find_basins
 from peakscale.pipeline.coarsen import coarsen
 from peakscale.pipeline.columns import Column
@@ -17,6 +18,8 @@ from peakscale.pipeline.exchange import lookup
 from peakscale.pipeline.graph import Graph
 from peakscale.pipeline.methods.auto_options import AutoOptions
 from peakscale.pipeline.options import MAX_CLUSTERS
+
+VOTES = 2  # Further rounds move almost nothing.
 
 
 def fit(data: Dataset, options: AutoOptions) -> Clustering:
@@ -59,9 +62,18 @@ def _grow(data: Dataset, graph: Graph, k: int) -> dict[str, Any]:
     basins = find_basins(data, graph, k)
     cells = coarsen(data.job, basins.tables, n_nodes, basins.dimension)
     merges = merge_all(cells.groups, cells.ends, cells.boundaries, n_nodes, basins.dimension)
+
+    draft = cluster_tree.grow_tree(cells.groups, merges)
+    cluster_of = cluster_tree.cut(draft, np.flatnonzero(draft["supported"])).of_cell.astype(np.int32)
+    voted = of_node = lookup(data.job, cells.starts, cells.of_basin, basins.of_node)
+    for _ in range(VOTES):
+        nearby = data.around(graph, voted)
+        voted = data.job.map(vote, graph.neighbors, basins.affinities, basins.uphill, nearby, cluster_of)
+    moved = data.job.map(moved_rows, of_node, voted, data.points.counts).gather()
+    np.add.at(cells.groups[:, ROWS], moved["cell"], moved["gain"])
     return {
         "tree": cluster_tree.grow_tree(cells.groups, merges),
-        "cells": lookup(data.job, cells.starts, cells.of_basin, basins.of_node),
+        "cells": voted,
         "dimension": basins.dimension,
         "merged_depth": cells.merged_depth,
         "density": basins.density,
@@ -94,7 +106,7 @@ def _split_cells(
     extra = np.sort(offered["node"][np.lexsort((offered["row"], -offered["delta"]))[:wanted]])
     sources = np.append(np.arange(len(centers)), data.take({"label": labels}, extra)["label"])
     roots = data.follow(job.map(_cut_at, grown["uphill"], points.first_nodes, extra))
-    return job.map(_relabel, labels, roots, extra, len(centers)), np.append(centers, extra), sources
+    return job.map(_relabel, labels, roots, extra, sources), np.append(centers, extra), sources
 
 
 def _offer_centers(delta: Floats, rows: RowIds, first_node: int, centers: RowIds, wanted: int) -> Arrays:
@@ -107,7 +119,8 @@ def _cut_at(uphill: RowIds, first_node: int, nodes: RowIds) -> RowIds:
     return np.where(np.isin(np.arange(len(uphill)) + first_node, nodes), -1, uphill)
 
 
-def _relabel(labels: Ints, roots: RowIds, extra: RowIds, first_label: int) -> Ints:
-    return np.where(np.isin(roots, extra), first_label + np.searchsorted(extra, roots), labels).astype(
-        np.int32
-    )
+def _relabel(labels: Ints, roots: RowIds, extra: RowIds, sources: Ints) -> Ints:
+    places = np.minimum(np.searchsorted(extra, roots), len(extra) - 1)
+    fresh = places + len(sources) - len(extra)
+    # A node that was voted into another cluster stays there, so that the counts nest.
+    return np.where((extra[places] == roots) & (sources[fresh] == labels), fresh, labels).astype(np.int32)

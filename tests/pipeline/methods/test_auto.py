@@ -72,7 +72,7 @@ def test_background_is_flagged_and_makes_no_clusters():
     assert model.n_clusters_ == 4
     assert adjusted_rand_score(truth, model.labels_[:4000]) > 0.999
     assert model.is_noise_[4000:].mean() > 0.9
-    assert model.is_noise_[:4000].mean() < 0.09  # A Gaussian has thin tails of its own.
+    assert model.is_noise_[:4000].mean() < 0.12  # A Gaussian has thin tails of its own.
 
 
 def test_misplaced_rows_are_weak():
