@@ -195,17 +195,20 @@ def sum_tallies(pairs: Ints, tallies: Ints) -> tuple[Ints, Ints]:
     """One tally per pair, in ascending order of the pairs."""
     if not len(pairs):
         return pairs, tallies
-    keys = (pairs[:, 0] - pairs[:, 0].min()) * (pairs[:, 1].max() + 1) + pairs[:, 1]
+    keys = (pairs[:, 0] - pairs[:, 0].min()).astype(np.int64) * (int(pairs[:, 1].max()) + 1) + pairs[:, 1]
     order = np.argsort(keys)
     starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
-    return pairs.take(order[starts], axis=0), np.add.reduceat(tallies.take(order, axis=0), starts)
+    sums = np.empty((len(starts), tallies.shape[1]), np.int64)
+    for column in range(tallies.shape[1]):  # One at a time, as these are a shard's largest arrays.
+        np.add.reduceat(tallies[order, column], starts, out=sums[:, column])
+    return pairs.take(order[starts], axis=0), sums
 
 
 def renumber(ids: Ints) -> tuple[Ints, Ints]:
     """As `distinct`, for basin ids of any shape: they are few enough for a table, which is much faster."""
     seen = np.zeros(ids.max(initial=0) + 1, bool)
     seen[ids] = True
-    unique, places = np.flatnonzero(seen), np.empty(len(seen), np.int64)
+    unique, places = np.flatnonzero(seen), np.empty(len(seen), np.int32)
     places[unique] = np.arange(len(unique))
     return unique, places[ids]
 

@@ -67,12 +67,14 @@ def open_tallies(pairs: Ints, tallies: Ints, first: int, peaks: Arrays, k: int) 
     groups[:, PEAK_DENSITY], groups[:, PEAK_NODE] = peaks["density"], peaks["node"]
     groups[:, PEAK_ROW] = peaks["row"]
 
-    outside = np.flatnonzero(~inside)
-    leaving = tallies.take(outside, axis=0)
-    level = leaving[:, TALLY_LEVEL] / leaving[:, TALLY_AFFINITY]
-    flux = leaving[:, TALLY_AFFINITY] * np.exp(RULE.flux_power * level) / UNIT
-    boundaries = np.column_stack([leaving[:, TALLY_LINKS] / k, flux, flux * level])
-    return {"groups": groups, "ends": pairs.take(outside, axis=0), "boundaries": boundaries}
+    outside = ~inside
+    boundaries = np.empty((np.count_nonzero(outside), 3))
+    affinity = tallies[outside, TALLY_AFFINITY]
+    level = tallies[outside, TALLY_LEVEL] / affinity
+    boundaries[:, LINKS] = tallies[outside, TALLY_LINKS] / k
+    boundaries[:, FLUX] = affinity * np.exp(RULE.flux_power * level) / UNIT
+    boundaries[:, FLUX_LEVEL] = boundaries[:, FLUX] * level
+    return {"groups": groups, "ends": pairs[outside], "boundaries": boundaries}
 
 
 def profile(groups: Floats, n_nodes: int, dimension: float) -> Floats:

@@ -32,7 +32,8 @@ class Basins:
     uphill: Column  # Per node: the id of the next node towards its peak, or -1.
     affinities: Column
     of_node: Column
-    tables: Column  # Per shard: its "groups", and the "ends" and "boundaries" of the links that leave them.
+    peaks: Column
+    parents: Column
 
 
 def find_basins(data: Dataset, graph: Graph, k: int) -> Basins:
@@ -49,7 +50,9 @@ def find_basins(data: Dataset, graph: Graph, k: int) -> Basins:
     lists = {"neighbors": graph.neighbors, "distances": graph.distances, "halo": graph.halo}
     nearby = {"density": data.around(graph, density), "rows": data.around(graph, points.rows)}
     nearby["spacing"] = data.around(graph, local["spacing"])
-    _, halo_lists = job.send(_publish_lists, lists, graph.subscriptions, points.first_nodes, k)
+    _, halo_lists = job.send(
+        _publish_lists, lists, graph.subscriptions, points.first_nodes, k, points.n_nodes
+    )
     climbed = job.map(_climb, lists, halo_lists, nearby, points.first_nodes, k)
     del halo_lists, counts, measured
 
@@ -57,26 +60,42 @@ def find_basins(data: Dataset, graph: Graph, k: int) -> Basins:
     starts = starts_of(peaks["node"].sizes())
     numbered = job.map(_number_peaks, climbed["uphill"], starts, points.shard_numbers)
     of_node = data.lookup(numbered["basin"], data.follow(numbered["uphill"]))
-    bridges = job.map(_bridges, parents, peaks["node"], points.first_nodes)
+    return Basins(
+        dimension,
+        density,
+        parents["delta"],
+        numbered["uphill"],
+        climbed["affinities"],
+        of_node,
+        peaks,
+        parents["parent"],
+    )
+
+
+def tabulate(data: Dataset, graph: Graph, found: Basins, k: int) -> Column:
+    """Per shard: its "groups", and the "ends" and "boundaries" of the links that leave them."""
+    job, points = data.job, data.points
+    starts = starts_of(found.peaks["node"].sizes())
+    parents = {"parent": found.parents, "delta": found.delta}
+    bridges = job.map(_bridges, parents, found.peaks["node"], points.first_nodes)
     _, tallies = job.send(
         _tally,
-        {"lists": graph.neighbors, "affinities": climbed["affinities"], "counts": points.counts},
-        {"density": nearby["density"], "basins": data.around(graph, of_node)},
-        {"to": data.lookup(of_node, bridges["to"]), "gap": bridges["gap"]},
-        dimension,
+        {"lists": graph.neighbors, "affinities": found.affinities, "counts": points.counts},
+        {"density": data.around(graph, found.density), "basins": data.around(graph, found.of_node)},
+        {"to": data.lookup(found.of_node, bridges["to"]), "gap": bridges["gap"]},
+        found.dimension,
         starts,
         points.shard_numbers,
     )
-    tables = job.map(_open, tallies, peaks, starts, points.shard_numbers, k)
-    return Basins(
-        dimension, density, parents["delta"], numbered["uphill"], climbed["affinities"], of_node, tables
-    )
+    return job.map(_open, tallies, found.peaks, starts, points.shard_numbers, k)
 
 
-def _publish_lists(lists: Arrays, subscriptions: Arrays, first_node: int, k: int) -> Mail:
+def _publish_lists(lists: Arrays, subscriptions: Arrays, first_node: int, k: int, n_nodes: int) -> Mail:
     wanted, places = distinct(subscriptions["node"])
     ids = node_ids(lists["neighbors"][wanted, :k], lists["halo"], first_node, len(lists["neighbors"]))
-    return Mail(subscriptions["sender"], {"list": ids}, pick=places)
+    return Mail(
+        subscriptions["sender"], {"list": ids.astype(np.int32) if n_nodes < 2**31 else ids}, pick=places
+    )
 
 
 def _lists_by_slot(lists: Arrays, halo_lists: Received, first_node: int, k: int) -> Ints:
@@ -130,11 +149,12 @@ def _tally(own: Arrays, nearby: Arrays, bridges: Arrays, dimension: float, start
         own["lists"], own["affinities"], levels, own["counts"], places, len(ids)
     )
     bridged = np.column_stack([np.arange(starts[shard], starts[shard + 1]), bridges["to"]])
-    pairs = np.concatenate([ids[pairs], bridged])
+    pairs = np.concatenate([ids[pairs], bridged], dtype=np.int32 if starts[-1] < 2**31 else np.int64)
     tallies = np.concatenate([tallies, basins.bridge_tallies(bridges["gap"])])
     return Mail(owners(starts, pairs[:, 0]), {"pair": pairs, "tally": tallies})
 
 
 def _open(received: Received, peaks: Arrays, starts: Ints, shard: int, k: int) -> dict[str, Floats]:
     records = received.read()
-    return open_tallies(*basins.sum_tallies(records["pair"], records["tally"]), starts[shard], peaks, k)
+    pairs, tallies = basins.sum_tallies(records.pop("pair"), records.pop("tally"))
+    return open_tallies(pairs, tallies, starts[shard], peaks, k)

@@ -17,7 +17,7 @@ from peakscale.algorithms.merging import FLUX, FLUX_LEVEL, NODES, PEAK_ROW, TIE_
 from peakscale.pipeline.columns import Column
 from peakscale.pipeline.exchange import follow, lookup, owners, shard_numbers
 from peakscale.pipeline.job import Job, Mail
-from peakscale.pipeline.mail import Received
+from peakscale.pipeline.mail import Inbox, Received
 from peakscale.pipeline.scan import starts_of
 
 MOST_CELLS = 200_000
@@ -41,9 +41,13 @@ def coarsen(job: Job, tables: Column, n_nodes: int, dimension: float) -> Cells:
     starts = starts_of(tables["groups"].sizes())
     shards = shard_numbers(starts)
     state = job.map(_begin, tables, starts, shards, n_nodes, dimension)
+    del tables  # These, and each round's state, are the largest things that a job keeps.
     n_groups, limit = int(starts[-1]), 0.0
     while n_groups > MOST_CELLS or state["ends"].sizes().sum() > MOST_BOUNDARIES:
-        state = _merge_round(job, state, starts, limit, n_nodes, dimension)
+        members, boundaries, roots = _move_groups(job, state, starts, limit)
+        del state
+        state = job.map(_absorb, members, boundaries, roots, starts, shards, n_nodes, dimension)
+        del members, boundaries
         before, n_groups = n_groups, int(state["live"].sizes().sum())
         if n_groups > max(MOST_CELLS, STALLED * before) or n_groups == before:
             limit = 2 * limit + 0.25
@@ -52,22 +56,20 @@ def coarsen(job: Job, tables: Column, n_nodes: int, dimension: float) -> Cells:
     by_row = np.argsort(left["groups"][:, PEAK_ROW])
     numbers = np.argsort(by_row)
     # The graph is connected, so its ends name every group that is left.
-    ends, boundaries = merging.contract(renumber(left["ends"])[1], left["boundaries"], numbers, n_groups)
+    ends, summed = merging.contract(renumber(left["ends"])[1], left["boundaries"], numbers, n_groups)
     order = order_by(ends[:, 1], n_groups)
     of_basin = job.map(_number_cells, state["roots"], left["ids"], numbers.astype(np.int32))
     return Cells(
         left["groups"][by_row],
         ends.take(order, axis=0),
-        boundaries.take(order, axis=0),
+        summed.take(order, axis=0),
         starts,
         of_basin,
         limit,
     )
 
 
-def _merge_round(
-    job: Job, state: Column, starts: Ints, limit: float, n_nodes: int, dimension: float
-) -> Column:
+def _move_groups(job: Job, state: Column, starts: Ints, limit: float) -> tuple[Inbox, Inbox, Column]:
     shards = shard_numbers(starts)
     links = {name: state[name] for name in ("named", "ends", "boundaries")}
     profiles = lookup(job, starts, state["profiles"], state["named"])
@@ -76,7 +78,7 @@ def _merge_round(
     roots = follow(job, starts, moves["to"])
     _, members = job.send(_send_members, state["groups"], state["live"], moves["crossed"], roots, starts)
     _, boundaries = job.send(_send_boundaries, links, lookup(job, starts, roots, state["named"]), starts)
-    return job.map(_absorb, members, boundaries, roots, starts, shards, n_nodes, dimension)
+    return members, boundaries, roots
 
 
 def _state(
@@ -123,9 +125,12 @@ def _send_members(groups: Floats, live: Ints, crossed: Floats, roots: Ints, star
 
 
 def _send_boundaries(links: Arrays, roots: Ints, starts: Ints) -> Mail:
-    ends = roots[links["ends"]]
+    ends = roots.astype(np.int32 if starts[-1] < 2**31 else np.int64)[links["ends"]]
     outer = np.flatnonzero(ends[:, 0] != ends[:, 1])
-    to = owners(starts, np.minimum(ends[outer, 0], ends[outer, 1]))
+    low, high = np.minimum(ends[outer, 0], ends[outer, 1]), np.maximum(ends[outer, 0], ends[outer, 1])
+    to = owners(
+        starts, np.where((low ^ high) & 1, low, high)
+    )  # Always the lower would swamp the first shards.
     return Mail(to, {"ends": ends, "boundary": links["boundaries"]}, pick=outer)
 
 
@@ -146,12 +151,10 @@ def _absorb(
     links = boundaries.read()
     bits = links["boundary"].view(np.uint64)
     order = np.argsort(bits[:, 0] + 3 * bits[:, FLUX] + 5 * bits[:, FLUX_LEVEL])
-    named, places = renumber(links["ends"])
+    del bits
+    named, places = renumber(links.pop("ends").take(order, axis=0))
     ends, summed = merging.contract(
-        places.take(order, axis=0),
-        links["boundary"].take(order, axis=0),
-        np.arange(len(named)),
-        len(named),
+        places, links.pop("boundary").take(order, axis=0), np.arange(len(named)), len(named)
     )
     return _state(groups, named[ends], summed, roots, n_nodes, dimension)
 

@@ -10,7 +10,7 @@ from peakscale.algorithms.basins import list_length
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.membership import membership, moved_rows, vote
 from peakscale.algorithms.merging import ROWS, merge_all
-from peakscale.pipeline.basin_graph import find_basins
+from peakscale.pipeline.basin_graph import find_basins, tabulate
 from peakscale.pipeline.coarsen import coarsen
 from peakscale.pipeline.columns import Column
 from peakscale.pipeline.dataset import Clustering, Dataset
@@ -60,7 +60,7 @@ def fit(data: Dataset, options: AutoOptions) -> Clustering:
 def _grow(data: Dataset, graph: Graph, k: int) -> dict[str, Any]:
     n_nodes = data.points.n_nodes
     basins = find_basins(data, graph, k)
-    cells = coarsen(data.job, basins.tables, n_nodes, basins.dimension)
+    cells = coarsen(data.job, tabulate(data, graph, basins, k), n_nodes, basins.dimension)
     merges = merge_all(cells.groups, cells.ends, cells.boundaries, n_nodes, basins.dimension)
 
     draft = cluster_tree.grow_tree(cells.groups, merges)
