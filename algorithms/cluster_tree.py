@@ -22,7 +22,7 @@ LEAST_MERIT = 0.8
 def grow_tree(cells: Floats, merges: Arrays) -> Arrays:
     """Per cell, its "parent" and what it holds. Per split, best first, the "child" that it cuts off."""
     depth = merges["depth"]
-    supported = depth > _depth_needed(depth, merges["size"], float(merges["typical_size"]))
+    supported = depth > _depth_needed(depth, merges["size"])
     support = merges["size"] * np.logaddexp(
         0, 4 * (np.minimum(depth, CLEAR_DEPTH) + depth / 1000 + NEAR_MISS)
     )
@@ -48,12 +48,11 @@ def grow_tree(cells: Floats, merges: Arrays) -> Arrays:
     }
 
 
-def _depth_needed(depth: Floats, size: Floats, typical_size: float) -> Floats:
-    """Beside deep boundaries a shallow one is texture, and beside large clusters a tiny one a splinter."""
+def _depth_needed(depth: Floats, size: Floats) -> float:
+    """Beside deep boundaries a shallow one is only texture."""
     weights = size * (depth > 0)
     typical_depth = (np.minimum(depth, GAP_DEPTH) * weights).sum() / max(weights.sum(), 1)
-    splinter = np.log(np.maximum(typical_size / size, 1))
-    return merging.RULE.texture_share * typical_depth + merging.RULE.splinter_penalty * splinter
+    return float(merging.RULE.texture_share * typical_depth)
 
 
 @kernel

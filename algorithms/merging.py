@@ -40,7 +40,6 @@ class Rule(NamedTuple):
     valley_chance: float = 2.1
     small_size: float = 2.6
     small_penalty: float = 0.5
-    splinter_penalty: float = 0.65
     texture_share: float = 0.08
 
 
@@ -211,16 +210,15 @@ def merge_all(groups: Floats, ends: Ints, boundaries: Floats, n_nodes: int, dime
     """Merge until one group is left: first what is not distinct, and then across the shallowest boundaries.
 
     Per merge: the two given groups where its sides touch most ("ends"), its "depth", and its smaller "size".
-    Also "typical_size", that of the usual node's group once only distinct groups are left.
     """
     contacts = ends
     boundaries = np.column_stack([boundaries, boundaries[:, FLUX], np.arange(len(ends))])
     merges = [np.empty((3, 0))]
-    limit, late_rounds, leaves = 0.0, 0, np.array([n_nodes], float)
+    limit, late_rounds = 0.0, 0
     while len(ends):
         choices = choose(ends, boundaries, profile(groups, n_nodes, dimension), limit)
         if not len(choices.group):
-            limit, leaves = np.inf, groups[:, NODES]
+            limit = np.inf
             continue
         moves = choices.is_smaller
         late_rounds += limit == np.inf
@@ -238,5 +236,4 @@ def merge_all(groups: Floats, ends: Ints, boundaries: Floats, n_nodes: int, dime
         groups = pool(groups, crossed, into, len(groups) - len(movers))
         ends, boundaries = contract(ends, boundaries, into, len(groups))
     contact, depth, size = np.concatenate(merges, axis=1)
-    typical = np.exp(np.average(np.log(leaves), weights=leaves))
-    return {"ends": contacts[contact.astype(np.int64)], "depth": depth, "size": size, "typical_size": typical}
+    return {"ends": contacts[contact.astype(np.int64)], "depth": depth, "size": size}

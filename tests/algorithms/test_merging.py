@@ -66,7 +66,7 @@ def test_splits_are_nested_and_leave_no_piece_too_small(seed, min_rows):
     cells = equal_groups(30)
     cells[:, ROWS] = rng.integers(1, 30, 30)
     ends = rng.permutation(30)[[[cell, rng.integers(cell)] for cell in range(1, 30)]]
-    merges = {"ends": ends, "depth": rng.normal(size=29), "size": rng.uniform(1, 9, 29), "typical_size": 5}
+    merges = {"ends": ends, "depth": rng.normal(size=29), "size": rng.uniform(1, 9, 29)}
     tree = cluster_tree.grow_tree(cells, merges)
     splits = cluster_tree.take_splits(tree, 100, min_rows)
     drawn = cluster_tree.dendrogram(tree, splits, 100)

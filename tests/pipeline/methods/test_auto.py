@@ -57,6 +57,12 @@ def test_the_answer_does_not_drift_with_size(mixture):
     assert min(scores) > max(0.8, max(scores) - 0.03)
 
 
+def test_a_tiny_cluster_stands_beside_large_ones():
+    for seed in range(3):
+        points = gaussians(10_000, [(0, 0), (8, 0), (0, 8)], shares=[100, 100, 1], seed=seed)[0]
+        assert PeakClustering().fit(points).n_clusters_ == 3
+
+
 def test_units_axes_and_row_order_do_not_matter():
     points = draw_shapes(4000, 0)[0]
     labels, order = PeakClustering().fit_predict(points), np.random.default_rng(0).permutation(4000)
