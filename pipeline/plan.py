@@ -22,7 +22,7 @@ from peakscale.pipeline.store import Store
 PROCESS_BYTES = 330e6  # A worker with its libraries and kernels loaded.
 BLOCK_BYTES_PER_VALUE = 20
 SHARD_COPIES = 3.0
-SHARD_BYTES_PER_NEIGHBOR = 30
+SHARD_BYTES_PER_NEIGHBOR = 34
 SHARD_BYTES_PER_ROW = 100
 DISK_COPIES = 2.2
 DISK_BYTES_PER_NEIGHBOR = 16
