@@ -8,6 +8,7 @@ A k-means iteration does part of the same work, and so is the limit.
 """
 
 import argparse
+import logging
 import time
 from collections.abc import Callable
 

@@ -18,15 +18,9 @@ from peakscale.pipeline.shard import count_shards, default_shard_rows, engine_fo
 from peakscale.pipeline.sources.source import Source
 from peakscale.pipeline.store import Store
 
-# Measured with benchmarks/scale.py.
-PROCESS_BYTES = 330e6  # A worker with its libraries and kernels loaded.
-BLOCK_BYTES_PER_VALUE = 20
-SHARD_COPIES = 3.0
-SHARD_BYTES_PER_NEIGHBOR = 34
-SHARD_BYTES_PER_ROW = 100
-DISK_COPIES = 2.2
-DISK_BYTES_PER_NEIGHBOR = 16
-DISK_BYTES_PER_ROW = 60
+# The byte counts here and in `_bytes_per_row` were fitted to the peaks that benchmarks/scale.py measures.
+PROCESS_BYTES = 250e6  # A worker with its libraries and kernels loaded.
+BLOCK_BYTES_PER_VALUE = 14
 SMALL_TASK_BYTES = 100e6  # Finding what the machine grants would take longer than such a job.
 
 
@@ -59,8 +53,8 @@ def plan_job(source: Source, settings: Settings, method: Method, options: Option
         return None
     n_rows, width = source.n_rows, working_width(source.n_features, settings.metric)
     shard_rows = min(n_rows, settings.shard_rows or default_shard_rows(n_rows, width))
-    point_bytes = width * working_dtype(width).itemsize
     k = max(getattr(options, "n_neighbors", None) or 0, DEFAULT_NEIGHBORS) if method.uses_graph else 0
+    memory, disk = _bytes_per_row(width, k, method.merges_basins)
     return Plan(
         n_rows,
         source.n_features,
@@ -68,9 +62,19 @@ def plan_job(source: Source, settings: Settings, method: Method, options: Option
         shard_rows,
         engine_for(settings, shard_rows, width) if method.uses_graph else None,
         min(n_rows, block_rows(source.n_features)) * source.n_features * BLOCK_BYTES_PER_VALUE,
-        int(shard_rows * (SHARD_COPIES * point_bytes + SHARD_BYTES_PER_NEIGHBOR * k + SHARD_BYTES_PER_ROW)),
-        int(n_rows * (DISK_COPIES * point_bytes + DISK_BYTES_PER_NEIGHBOR * k + DISK_BYTES_PER_ROW)),
+        int(shard_rows * memory),
+        int(n_rows * disk),
     )
+
+
+def _bytes_per_row(width: int, k: int, merges_basins: bool) -> tuple[float, float]:
+    """A task's memory and the job's disk, each in the stage where it peaks."""
+    point = width * working_dtype(width).itemsize
+    # With more dimensions, more of a list's entries lead to other basins.
+    boundaries = k * min(44, 6 + 2.3 * width) if merges_basins else 0
+    sharding, searching = 4 * width + 2 * point + 70, 1.3 * point + 17 * k + 70
+    merging = 1.2 * point + 8 * k + boundaries + 40
+    return max(2.5 * point + 28 * k, 1.8 * boundaries + 10 * k), max(sharding, searching, merging)
 
 
 def size_text(count: float) -> str:

@@ -26,6 +26,7 @@ class Method:
     estimator: str
     options: type[Options]
     uses_graph: bool = True
+    merges_basins: bool = False  # Their graph takes more room than the neighbour lists.
 
     @property
     def module(self) -> ModuleType:
@@ -44,7 +45,7 @@ class Method:
 METHODS = {
     method.name: method
     for method in [
-        Method("auto", "PeakClustering", AutoOptions),
+        Method("auto", "PeakClustering", AutoOptions, merges_basins=True),
         Method("dpc", "DPC", DpcOptions),
         Method("adpc", "ADPC", AdpcOptions),
         Method("dpc-fcm", "DPCFCM", DpcFcmOptions),
