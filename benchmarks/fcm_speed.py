@@ -64,6 +64,7 @@ def main(rows: int, features: int, clusters: int, repeats: int, cpu_time: bool) 
 
 
 if __name__ == "__main__":
+    logging.getLogger("peakscale").setLevel(logging.ERROR)  # m = 2 collapses here, which costs no time.
     parser = argparse.ArgumentParser(description="Time one fuzzy c-means iteration beside its peers.")
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--features", type=int, default=32)

@@ -73,7 +73,7 @@ def after(folder: Path) -> None:
     show("`recut` to another count, 1M x 128", recut, f", {recut / fit:.0%} of the fit")
     row = generate(1, 128, seed=SEED)[0]
     show("`predict`, one row, 1M x 128 open", best_of(20, lambda: run.predict(row)))
-    for name in ("decision_graph", "gamma", "tree", "map", "sizes"):
+    for name in ("decision_graph", "tree", "map", "sizes"):
         show(
             f"`plot.{name}`, 1M x 128", best_of(1, lambda n=name: getattr(run.plot, n)().figure.canvas.draw())
         )
