@@ -88,6 +88,7 @@ def open_input(
     keep: Names,
     storage_options: dict[str, Any] | None,
     exact: bool = False,
+    metric: str | None = None,
 ) -> Source:
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     if not isinstance(paths, list | tuple) or not all(isinstance(path, str | os.PathLike) for path in paths):
@@ -103,6 +104,7 @@ def open_input(
         LABEL_COLUMNS,
         storage_options,
         exact=exact,
+        geographic=metric == "haversine",
     )
 
 

@@ -28,7 +28,7 @@ def plan_files(
         method_named(method),
     )
     options = chosen.checked_options(given)
-    source = open_input(inputs, features, id, keep, None)
+    source = open_input(inputs, features, id, keep, None, metric=settings.metric)
     refuse_shape(source, settings)
     if source.n_rows is None:  # Text files do not say how long they are.
         batches = (

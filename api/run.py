@@ -50,7 +50,8 @@ def fit(
     to = Destination(
         Store.at(output, storage_options), overwrite, jobs.split_off(options, Resources), progress
     )
-    jobs.fit_files(to, jobs.open_input(input, features, id, keep, storage_options), id, method, options)
+    source = jobs.open_input(input, features, id, keep, storage_options, metric=options.get("metric"))
+    jobs.fit_files(to, source, id, method, options)
     return Run(to.root)
 
 

@@ -16,6 +16,7 @@ from peakscale.algorithms.space import Space, deviations, fault_in, moments, sur
 from peakscale.pipeline.columns import Column, Each
 from peakscale.pipeline.job import Job
 from peakscale.pipeline.options import MAX_FEATURES, Settings
+from peakscale.pipeline.sources.guessing import axis_of
 from peakscale.pipeline.sources.source import Piece, Source
 
 BLOCK_VALUES = 1 << 23
@@ -76,6 +77,12 @@ def refuse_shape(source: Source, settings: Settings) -> None:
         raise InputError(
             f"the haversine metric takes two features, latitude and longitude, not {source.n_features}."
         )
+    if settings.metric == "haversine" and source.feature_names:
+        first, second = source.feature_names
+        if axis_of(first) == "longitude" or axis_of(second) == "latitude":
+            raise InputError(
+                f'the haversine metric takes the latitude first: put "{second}" before "{first}".'
+            )
 
 
 def scan(job: Job, source: Source, settings: Settings) -> Blocks:

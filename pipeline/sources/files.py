@@ -17,7 +17,7 @@ from peakscale.pipeline.sources.arrays import open_npy
 from peakscale.pipeline.sources.arrow import HEAD_ROWS, Layout
 from peakscale.pipeline.sources.catalog import Catalog
 from peakscale.pipeline.sources.delimited import TextTable, integer_columns
-from peakscale.pipeline.sources.guessing import guess_features
+from peakscale.pipeline.sources.guessing import guess_coordinates, guess_features
 from peakscale.pipeline.sources.listing import NPY, list_files
 from peakscale.pipeline.sources.numbers import PIECE_ROWS
 from peakscale.pipeline.sources.selection import (
@@ -41,16 +41,21 @@ def open_files(
     storage_options: dict[str, Any] | None = None,
     *,
     exact: bool = False,
+    geographic: bool = False,
 ) -> Source:
     """Open Parquet, CSV or .npy files, folders and globs.
 
     `features` holds names or shell patterns; with `exact`, the names that a fit resolved, in its order.
     `reserved` holds the output's own column names, which the `id` and `keep` columns must not take.
+    With `geographic`, the default features are the latitude and the longitude.
     """
     listing = list_files([os.fspath(path) for path in inputs], storage_options)
     carried = tuple(dict.fromkeys([*([] if id is None else [id]), *keep]))
     if listing.format != NPY:
-        source = _open_tables(Catalog(listing), features, carried, reserved, exact)
+        catalog = Catalog(listing)
+        if geographic and features is None:
+            features, exact = guess_coordinates(catalog), True
+        source = _open_tables(catalog, features, carried, reserved, exact)
     elif carried or (features is not None and not exact):
         raise InputError(
             f"{listing.files[0].name} has no named columns: leave out --features, --id and --keep."

@@ -71,6 +71,24 @@ def guess_features(catalog: Catalog, carried: Collection[str]) -> tuple[str, ...
     raise InputError("\n".join(lines))
 
 
+def guess_coordinates(catalog: Catalog) -> tuple[str, ...]:
+    """Latitude and longitude, which only their names can tell apart."""
+    found = [[name for name in catalog.names if axis_of(name) == axis] for axis in ("latitude", "longitude")]
+    if [len(names) for names in found] != [1, 1]:
+        raise InputError(
+            f"It is not clear which columns of {catalog.where} are the latitude and the longitude. "
+            f"Name them with --features, the latitude first. Its columns are {quoted(catalog.names)}."
+        )
+    return found[0][0], found[1][0]
+
+
+def axis_of(name: str) -> str | None:
+    words = set(_words(name).split("_"))
+    if words & {"lat", "latitude"}:
+        return "latitude"
+    return "longitude" if words & {"lon", "lng", "long", "longitude"} else None
+
+
 def _words(name: str) -> str:
     """'customerID' and 'Customer id' both give 'customer_id'."""
     return re.sub(r"[\W_]+", "_", re.sub("(?<=[a-z])(?=[A-Z])", "_", name)).strip("_").lower()

@@ -142,6 +142,19 @@ def test_score_reads_the_truth_from_the_input_while_it_is_unchanged(tmp_path):
         run.score("label")
 
 
+def test_coordinates_are_found_by_name_and_never_swapped(tmp_path):
+    path, given = tmp_path / "rows.parquet", {"metric": "haversine"}
+    pq.write_table(pa.table({"pickupLng": POINTS[:, 0], "fare": POINTS[:, 1], "Y (lat)": POINTS[:, 2]}), path)
+    assert peakscale.fit(path, tmp_path / "run", **given).summary["input"]["features"] == [
+        "Y (lat)",
+        "pickupLng",
+    ]
+    with pytest.raises(InputError, match="latitude first"):
+        peakscale.fit(path, tmp_path / "other", features=["pickupLng", "Y (lat)"], **given)
+    with pytest.raises(InputError, match="not clear which columns"):
+        peakscale.fit(write_table(path, POINTS[:, :2]), tmp_path / "other", **given)
+
+
 def test_a_dominant_column_is_named(tmp_path):
     path = write_table(tmp_path / "rows.parquet", POINTS * [1, 1000, 1])
     assert '"x1" makes up 100% of the distances' in repr(peakscale.fit(path, tmp_path / "raw"))
@@ -180,7 +193,6 @@ def test_fashion_mnist_and_geonames(shared_data, tmp_path):
     towns = peakscale.fit(
         shared_data / "real/geonames.parquet",
         tmp_path / "b",
-        features=["latitude", "longitude"],
         metric="haversine",
     )
     assert towns.summary["n_rows"] == 234_908
