@@ -54,11 +54,12 @@ def plan_job(source: Source, settings: Settings, method: Method, options: Option
     n_rows, width = source.n_rows, working_width(source.n_features, settings.metric)
     shard_rows = min(n_rows, settings.shard_rows or default_shard_rows(n_rows, width))
     k = max(getattr(options, "n_neighbors", None) or 0, DEFAULT_NEIGHBORS) if method.uses_graph else 0
-    memory, disk = _bytes_per_row(width, k, method.merges_basins)
+    n_shards = count_shards(n_rows, shard_rows)
+    memory, disk = _bytes_per_row(width, k, n_shards, method.merges_basins)
     return Plan(
         n_rows,
         source.n_features,
-        count_shards(n_rows, shard_rows),
+        n_shards,
         shard_rows,
         engine_for(settings, shard_rows, width) if method.uses_graph else None,
         min(n_rows, block_rows(source.n_features)) * source.n_features * BLOCK_BYTES_PER_VALUE,
@@ -67,12 +68,13 @@ def plan_job(source: Source, settings: Settings, method: Method, options: Option
     )
 
 
-def _bytes_per_row(width: int, k: int, merges_basins: bool) -> tuple[float, float]:
+def _bytes_per_row(width: int, k: int, n_shards: int, merges_basins: bool) -> tuple[float, float]:
     """A task's memory and the job's disk, each in the stage where it peaks."""
     point = width * working_dtype(width).itemsize
     # With more dimensions, more of a list's entries lead to other basins.
     boundaries = k * min(44, 6 + 2.3 * width) if merges_basins else 0
-    sharding, searching = 4 * width + 2 * point + 70, 1.3 * point + 17 * k + 70
+    border_copies = 0.55 * math.log2(n_shards) * min(1, width / 24) ** 2 if k else 0
+    sharding, searching = 4 * width + 2 * point + 70, (1.3 + border_copies) * point + 17 * k + 70
     merging = 1.2 * point + 8 * k + boundaries + 40
     return max(2.5 * point + 28 * k, 1.8 * boundaries + 10 * k), max(sharding, searching, merging)
 
