@@ -54,7 +54,7 @@ def open_files(
     if listing.format != NPY:
         catalog = Catalog(listing)
         if geographic and features is None:
-            features, exact = guess_coordinates(catalog), True
+            features, exact = guess_coordinates(catalog, carried), True
         source = _open_tables(catalog, features, carried, reserved, exact)
     elif carried or (features is not None and not exact):
         raise InputError(

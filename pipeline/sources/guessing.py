@@ -71,15 +71,19 @@ def guess_features(catalog: Catalog, carried: Collection[str]) -> tuple[str, ...
     raise InputError("\n".join(lines))
 
 
-def guess_coordinates(catalog: Catalog) -> tuple[str, ...]:
-    """Latitude and longitude, which only their names can tell apart."""
+def guess_coordinates(catalog: Catalog, carried: Collection[str]) -> tuple[str, ...]:
+    """Latitude and longitude: by their names, or else in the order of a vector or a numbered pair."""
     found = [[name for name in catalog.names if axis_of(name) == axis] for axis in ("latitude", "longitude")]
-    if [len(names) for names in found] != [1, 1]:
-        raise InputError(
-            f"It is not clear which columns of {catalog.where} are the latitude and the longitude. "
-            f"Name them with --features, the latitude first. Its columns are {quoted(catalog.names)}."
-        )
-    return found[0][0], found[1][0]
+    if [len(names) for names in found] == [1, 1]:
+        return found[0][0], found[1][0]
+    if not any(found):
+        columns = guess_features(catalog, carried)
+        if len({name.rstrip("0123456789") for name in columns}) == 1:
+            return columns
+    raise InputError(
+        f"It is not clear which columns of {catalog.where} are the latitude and the longitude. "
+        f"Name them with --features, the latitude first. Its columns are {quoted(catalog.names)}."
+    )
 
 
 def axis_of(name: str) -> str | None:

@@ -151,8 +151,9 @@ def test_coordinates_are_found_by_name_and_never_swapped(tmp_path):
     ]
     with pytest.raises(InputError, match="latitude first"):
         peakscale.fit(path, tmp_path / "other", features=["pickupLng", "Y (lat)"], **given)
-    with pytest.raises(InputError, match="not clear which columns"):
-        peakscale.fit(write_table(path, POINTS[:, :2]), tmp_path / "other", **given)
+    pq.write_table(pa.table({"x": POINTS[:, 0], "y": POINTS[:, 1]}), path)
+    with pytest.raises(InputError, match="are the latitude and the longitude"):
+        peakscale.fit(path, tmp_path / "other", **given)
 
 
 def test_a_dominant_column_is_named(tmp_path):
