@@ -13,7 +13,7 @@ from peakscale.algorithms.lists import distinct
 from peakscale.algorithms.merging import open_tallies
 from peakscale.pipeline.columns import Column
 from peakscale.pipeline.dataset import Dataset
-from peakscale.pipeline.exchange import owners
+from peakscale.pipeline.exchange import id_dtype, owners
 from peakscale.pipeline.graph import Graph, node_ids
 from peakscale.pipeline.job import Mail
 from peakscale.pipeline.mail import Received
@@ -93,9 +93,7 @@ def tabulate(data: Dataset, graph: Graph, found: Basins, k: int) -> Column:
 def _publish_lists(lists: Arrays, subscriptions: Arrays, first_node: int, k: int, n_nodes: int) -> Mail:
     wanted, places = distinct(subscriptions["node"])
     ids = node_ids(lists["neighbors"][wanted, :k], lists["halo"], first_node, len(lists["neighbors"]))
-    return Mail(
-        subscriptions["sender"], {"list": ids.astype(np.int32) if n_nodes < 2**31 else ids}, pick=places
-    )
+    return Mail(subscriptions["sender"], {"list": ids.astype(id_dtype(n_nodes), copy=False)}, pick=places)
 
 
 def _lists_by_slot(lists: Arrays, halo_lists: Received, first_node: int, k: int) -> Ints:
@@ -149,7 +147,7 @@ def _tally(own: Arrays, nearby: Arrays, bridges: Arrays, dimension: float, start
         own["lists"], own["affinities"], levels, own["counts"], places, len(ids)
     )
     bridged = np.column_stack([np.arange(starts[shard], starts[shard + 1]), bridges["to"]])
-    pairs = np.concatenate([ids[pairs], bridged], dtype=np.int32 if starts[-1] < 2**31 else np.int64)
+    pairs = np.concatenate([ids[pairs], bridged], dtype=id_dtype(starts[-1]))
     tallies = np.concatenate([tallies, basins.bridge_tallies(bridges["gap"])])
     return Mail(owners(starts, pairs[:, 0]), {"pair": pairs, "tally": tallies})
 

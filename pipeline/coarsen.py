@@ -15,7 +15,7 @@ from peakscale.algorithms.arrays import Arrays, Floats, Ints
 from peakscale.algorithms.basins import order_by, renumber
 from peakscale.algorithms.merging import FLUX, FLUX_LEVEL, NODES, PEAK_ROW, TIE_BREAK
 from peakscale.pipeline.columns import Column
-from peakscale.pipeline.exchange import follow, lookup, owners, shard_numbers
+from peakscale.pipeline.exchange import follow, id_dtype, lookup, owners, shard_numbers
 from peakscale.pipeline.job import Job, Mail
 from peakscale.pipeline.mail import Inbox, Received
 from peakscale.pipeline.scan import starts_of
@@ -125,7 +125,7 @@ def _send_members(groups: Floats, live: Ints, crossed: Floats, roots: Ints, star
 
 
 def _send_boundaries(links: Arrays, roots: Ints, starts: Ints) -> Mail:
-    ends = roots.astype(np.int32 if starts[-1] < 2**31 else np.int64)[links["ends"]]
+    ends = roots.astype(id_dtype(starts[-1]))[links["ends"]]
     outer = np.flatnonzero(ends[:, 0] != ends[:, 1])
     low, high = np.minimum(ends[outer, 0], ends[outer, 1]), np.maximum(ends[outer, 0], ends[outer, 1])
     to = owners(

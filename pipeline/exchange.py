@@ -12,11 +12,17 @@ from peakscale.algorithms.lists import distinct, shorten_paths
 from peakscale.pipeline.columns import Column, Deferred, Each, Parted, load
 from peakscale.pipeline.job import Job, Mail, digest
 from peakscale.pipeline.mail import Inbox, Received
+from peakscale.pipeline.scan import places_by_part
 
 
 def owners(starts: RowIds, nodes: Ints) -> Ints:
     """The shard of each node id."""
     return np.searchsorted(starts, nodes, side="right") - 1
+
+
+def id_dtype(count: int) -> np.dtype[Any]:
+    """The narrower type that holds this many ids, for mail that has many per node."""
+    return np.dtype(np.int32 if count < 2**31 else np.int64)
 
 
 def shard_numbers(starts: RowIds) -> Each:
@@ -125,10 +131,10 @@ def _count_changes(before: Array, after: Array) -> int:
 def take(job: Job, starts: RowIds, columns: dict[str, Column], nodes: Ints) -> dict[str, Array]:
     """The columns' values at a bounded number of node ids, on the client."""
     order = np.argsort(nodes, kind="stable")
-    per_shard = np.split(nodes[order], np.searchsorted(nodes[order], starts[1:-1]))
-    places = [wanted - start for wanted, start in zip(per_shard, starts, strict=False)]
+    places = places_by_part(nodes[order], starts)
     found = job.map(_take, columns, Each(places, key=digest(nodes))).gather()
-    return {name: values[np.argsort(order)] for name, values in found.items()}
+    as_asked = np.argsort(order)
+    return {name: values[as_asked] for name, values in found.items()}
 
 
 def _take(columns: dict[str, Array], places: Ints) -> dict[str, Array]:

@@ -176,10 +176,6 @@ class Inbox(Parted):
     def __len__(self) -> int:
         return len(self._starts) - 1
 
-    @property
-    def n_records(self) -> int:
-        return int(self._table[:, 1].sum())
-
     def part(self, index: int) -> Received:
         span = slice(self._starts[index], self._starts[index + 1])
         segments = []

@@ -64,6 +64,12 @@ def starts_of(sizes: Ints) -> RowIds:
     return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
 
 
+def places_by_part(positions: Ints, starts: RowIds) -> list[Ints]:
+    """Ascending positions in all the parts end to end, as places within each part."""
+    per_part = np.split(positions, np.searchsorted(positions, starts[1:-1]))
+    return [wanted - start for wanted, start in zip(per_part, starts, strict=False)]
+
+
 def block_rows(n_features: int) -> int:
     return min(BLOCK_ROWS, BLOCK_VALUES // n_features)
 
@@ -126,8 +132,7 @@ def sample_rows(job: Job, blocks: Blocks, size: int, seed: int) -> Floats:
     """The same rows, however the input is split."""
     starts = starts_of(blocks.values.sizes())
     positions = stratified_positions(int(starts[-1]), size, seed)
-    per_block = np.split(positions, np.searchsorted(positions, starts[1:-1]))
-    offsets = Each([wanted - start for wanted, start in zip(per_block, starts, strict=False)])
+    offsets = Each(places_by_part(positions, starts))
     return job.map(_take_rows, blocks.values, offsets).gather()
 
 
