@@ -135,12 +135,12 @@ def step_uphill(lists: Ints, affinities: Floats, density: Floats, rows: RowIds, 
 
 
 def tally_links(
-    lists: Ints, affinities: Floats, levels: Floats, counts: Ints, basins: Ints, n_basins: int
+    lists: Ints, affinities: Floats, levels: Floats, counts: Ints, basins: Ints, n_basins: int, nodes: Ints
 ) -> tuple[Ints, Ints]:
-    """Pairs of basins, from and to, and their tallies. `levels` and `basins` are by slot."""
-    most = affinities.size + len(affinities)  # Untouched pages cost nothing.
-    pairs, tallies = np.empty((most, 2), np.int64), np.zeros((most, 4), np.int64)
-    order = order_by(basins[: len(affinities)], n_basins)
+    """Pairs of basins, from and to, and their tallies over `nodes`. `levels` and `basins` are by slot."""
+    most = len(nodes) * (affinities.shape[1] + 1)  # Untouched pages cost nothing.
+    pairs, tallies = np.empty((most, 2), np.int32), np.zeros((most, 4), np.int64)
+    order = nodes[order_by(basins[nodes], n_basins)]
     count = _tally_links(
         lists, affinities, levels, counts, basins, order, np.full(n_basins, -1), pairs, tallies
     )
@@ -191,26 +191,27 @@ def bridge_tallies(gaps: Floats) -> Ints:
     return tallies
 
 
-def sum_tallies(pairs: Ints, tallies: Ints) -> tuple[Ints, Ints]:
-    """One tally per pair, in ascending order of the pairs."""
-    if not len(pairs):
-        return pairs, tallies
-    keys = (pairs[:, 0] - pairs[:, 0].min()).astype(np.int64) * (int(pairs[:, 1].max()) + 1) + pairs[:, 1]
-    order = np.argsort(keys)
-    starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
-    sums = np.empty((len(starts), tallies.shape[1]), np.int64)
-    for column in range(tallies.shape[1]):  # One at a time, as these are a shard's largest arrays.
-        np.add.reduceat(tallies[order, column], starts, out=sums[:, column])
-    return pairs.take(order[starts], axis=0), sums
+def sum_tallies(pairs: Ints, tallies: Ints, n_basins: int) -> tuple[Ints, Ints]:
+    """One tally per pair, in ascending order of the basins that they leave."""
+    new_pairs, sums = np.empty_like(pairs), np.zeros(tallies.shape, np.int64)
+    order = order_by(pairs[:, 0], n_basins)
+    count = _sum_tallies(pairs, tallies, order, np.full(n_basins, -1), new_pairs, sums)
+    return new_pairs[:count], sums[:count]
 
 
-def renumber(ids: Ints) -> tuple[Ints, Ints]:
-    """As `distinct`, for basin ids of any shape: they are few enough for a table, which is much faster."""
-    seen = np.zeros(ids.max(initial=0) + 1, bool)
-    seen[ids] = True
-    unique, places = np.flatnonzero(seen), np.empty(len(seen), np.int32)
-    places[unique] = np.arange(len(unique))
-    return unique, places[ids]
+@kernel
+def _sum_tallies(pairs: Ints, tallies: Ints, order: Ints, entries: Ints, new_pairs: Ints, sums: Ints) -> int:
+    count = 0
+    for tally in order:
+        home, other = pairs[tally, 0], pairs[tally, 1]
+        entry = entries[other]
+        if entry < 0 or new_pairs[entry, 0] != home:
+            entry = entries[other] = count
+            new_pairs[entry, 0], new_pairs[entry, 1] = home, other
+            count += 1
+        for column in range(tallies.shape[1]):
+            sums[entry, column] += tallies[tally, column]
+    return count
 
 
 def order_by(keys: Ints, n_keys: int) -> Ints:

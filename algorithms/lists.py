@@ -5,12 +5,44 @@ import numpy as np
 from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
 from peakscale.algorithms.kernel import kernel
 
+TABLE_ENTRIES = 1 << 16
+
 
 def distinct(ids: Ints) -> tuple[Ints, Ints]:
-    """The sorted distinct ids, and where each id is among them."""
-    ordered = np.sort(ids)
-    unique = ordered[np.flatnonzero(np.diff(ordered, prepend=ordered[:1] - 1))]
-    return unique, np.searchsorted(unique, ids)
+    """The sorted distinct ids, which may come in any shape, and where each id is among them."""
+    if ids.min(initial=0) >= 0 and (span := int(ids.max(initial=0)) + 1) <= TABLE_ENTRIES + 2 * ids.size:
+        seen, places = np.zeros(span, bool), np.empty(span, np.int32)
+        seen[ids] = True
+        unique = np.flatnonzero(seen)
+        places[unique] = np.arange(len(unique))
+        return unique, places.take(ids)
+    ordered = np.sort(ids, axis=None)
+    unique = ordered[np.append(True, ordered[1:] != ordered[:-1])].astype(np.int64)
+    return unique, places_among(unique, ids)
+
+
+def places_among(known: Ints, ids: Ints) -> Ints:
+    """Where each id is among the known ones, which are distinct, or else -1."""
+    places = np.full(ids.shape, -1, np.int32)
+    if places.size and len(known):
+        table = np.full(4 << len(known).bit_length(), -1, np.int32)
+        _hash_places(known.astype(np.int64), ids.astype(np.int64, order="C").ravel(), table, places.ravel())
+    return places
+
+
+@kernel
+def _hash_places(known: Ints, ids: Ints, table: Ints, places: Ints) -> None:
+    mask = len(table) - 1
+    for item in range(len(known) + len(ids)):
+        wanted = known[item] if item < len(known) else ids[item - len(known)]
+        # Runs of 16 ids share a cache line, as ids that come together are mostly close.
+        at = (((wanted >> 4) * 0x61C8864680B583EB >> 30) + (wanted & 15)) & mask
+        while table[at] >= 0 and known[table[at]] != wanted:
+            at = (at + 17) & mask
+        if item < len(known):
+            table[at] = item
+        else:
+            places[item - len(known)] = table[at]
 
 
 @kernel

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
-from peakscale.algorithms.basins import renumber
 from peakscale.algorithms.kernel import kernel
+from peakscale.algorithms.lists import distinct
 
 NOISE_SPACING = 2.0  # A node is noise if its spacing is this many times the usual one.
 
@@ -45,7 +45,7 @@ def _vote(lists: Ints, affinities: Floats, uphill: RowIds, cells: Ints, labels: 
 def moved_rows(before: Ints, after: Ints, counts: Ints) -> Arrays:
     """Each "cell" that nodes left or joined, and its "gain" in rows."""
     moved = np.flatnonzero(before != after)
-    cells, places = renumber(np.append(before[moved], after[moved]))
+    cells, places = distinct(np.append(before[moved], after[moved]))
     return {
         "cell": cells,
         "gain": np.bincount(places, np.append(-counts[moved], counts[moved])).astype(float),

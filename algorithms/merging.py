@@ -175,6 +175,16 @@ def _pool(groups: Floats, crossed: Floats, into: Ints, widths: Floats, pools: Fl
             pools[to, column] = max(widths[to, column, 0], widths[to, column, 1] / pools[to, MASS])
 
 
+@kernel
+def deal_boundaries(ends: Ints, roots: Ints, owners: Ints, keepers: Ints) -> None:
+    """For each boundary, the owner of one of its two roots, alike for a pair; or -1 if they are one root."""
+    for boundary in range(len(ends)):
+        one, other = ends[boundary, 0], ends[boundary, 1]
+        # Always the lower root would swamp the first owners.
+        takes_one = (roots[one] < roots[other]) == (roots[one] ^ roots[other]) & 1
+        keepers[boundary] = -1 if roots[one] == roots[other] else owners[one if takes_one else other]
+
+
 def contract(ends: Ints, boundaries: Floats, into: Ints, n_pools: int) -> tuple[Ints, Floats]:
     """The boundaries between pools. Those of one pair are summed in the order given."""
     ends = into[ends]

@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 
 from peakscale.algorithms import basins
-from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
-from peakscale.algorithms.lists import distinct
+from peakscale.algorithms.arrays import Arrays, Bools, Floats, Ints, RowIds
+from peakscale.algorithms.lists import distinct, places_among
 from peakscale.algorithms.merging import open_tallies
+from peakscale.pipeline.coarsen import Tables, first_state
 from peakscale.pipeline.columns import Column
 from peakscale.pipeline.dataset import Dataset
-from peakscale.pipeline.exchange import id_dtype, owners
+from peakscale.pipeline.exchange import arrive, id_dtype, owners, set_out
 from peakscale.pipeline.graph import Graph, node_ids
 from peakscale.pipeline.job import Mail
 from peakscale.pipeline.mail import Received
 from peakscale.pipeline.scan import starts_of
 
-HALO_BATCH = 1 << 15
+HALO_BATCH = 1 << 17
 
 
 @dataclass
@@ -33,61 +34,56 @@ class Basins:
     affinities: Column
     of_node: Column
     peaks: Column
-    parents: Column
+    bridges: Column
 
 
 def find_basins(data: Dataset, graph: Graph, k: int) -> Basins:
     job, points = data.job, data.points
     measured = job.map(basins.measure_lists, graph.distances, k)
     dimension, grain = basins.texture_from(measured["sums"].total(), points.width)
-    counts = data.around(graph, points.counts)
+    repeats = points.n_nodes < points.origin.layout.n_rows
+    counts = data.around(graph, points.counts) if repeats else points.counts
     local = job.map(
         basins.estimate_density, graph.neighbors, measured["spacing"], counts, k, dimension, grain
     )
+    del counts, measured
     density = local["density"]
     parents = data.parents(graph, density, exact=False)
 
     lists = {"neighbors": graph.neighbors, "distances": graph.distances, "halo": graph.halo}
-    nearby = {"density": data.around(graph, density), "rows": data.around(graph, points.rows)}
-    nearby["spacing"] = data.around(graph, local["spacing"])
+    nearby = data.around(graph, {"density": density, "rows": points.rows, "spacing": local["spacing"]})
     _, halo_lists = job.send(
         _publish_lists, lists, graph.subscriptions, points.first_nodes, k, points.n_nodes
     )
-    climbed = job.map(_climb, lists, halo_lists, nearby, points.first_nodes, k)
-    del halo_lists, counts, measured
+    climbed = job.map(_climb, lists, halo_lists, nearby, parents, points.first_nodes, k)
+    del halo_lists, nearby
 
     peaks = climbed["peaks"]
     starts = starts_of(peaks["node"].sizes())
-    numbered = job.map(_number_peaks, climbed["uphill"], starts, points.shard_numbers)
-    of_node = data.lookup(numbered["basin"], data.follow(numbered["uphill"]))
+    started, inbox = job.send(_seek_peaks, climbed["uphill"], points.starts, starts, points.shard_numbers)
+    of_node = job.map(np.asarray, arrive(job, points.starts, started, inbox), id_dtype(starts[-1]))
     return Basins(
         dimension,
         density,
         parents["delta"],
-        numbered["uphill"],
+        started["uphill"],
         climbed["affinities"],
         of_node,
         peaks,
-        parents["parent"],
+        climbed["bridges"],
     )
 
 
-def tabulate(data: Dataset, graph: Graph, found: Basins, k: int) -> Column:
-    """Per shard: its "groups", and the "ends" and "boundaries" of the links that leave them."""
+def tabulate(data: Dataset, graph: Graph, found: Basins, k: int) -> Tables:
+    """The table of each shard's basins, and of the boundaries that their links cross."""
     job, points = data.job, data.points
     starts = starts_of(found.peaks["node"].sizes())
-    parents = {"parent": found.parents, "delta": found.delta}
-    bridges = job.map(_bridges, parents, found.peaks["node"], points.first_nodes)
-    _, tallies = job.send(
-        _tally,
-        {"lists": graph.neighbors, "affinities": found.affinities, "counts": points.counts},
-        {"density": data.around(graph, found.density), "basins": data.around(graph, found.of_node)},
-        {"to": data.lookup(found.of_node, bridges["to"]), "gap": bridges["gap"]},
-        found.dimension,
-        starts,
-        points.shard_numbers,
-    )
-    return job.map(_open, tallies, found.peaks, starts, points.shard_numbers, k)
+    own = {"lists": graph.neighbors, "affinities": found.affinities, "counts": points.counts}
+    nearby = data.around(graph, {"density": found.density, "basins": found.of_node})
+    shard = (own, nearby, found.dimension, starts, points.shard_numbers)
+    bridges = {"to": data.lookup(found.of_node, found.bridges["to"]), "gap": found.bridges["gap"]}
+    _, strays = job.send(_tally_strays, *shard)
+    return Tables(*job.send(_open, *shard, strays, bridges, found.peaks, k))
 
 
 def _publish_lists(lists: Arrays, subscriptions: Arrays, first_node: int, k: int, n_nodes: int) -> Mail:
@@ -103,14 +99,17 @@ def _lists_by_slot(lists: Arrays, halo_lists: Received, first_node: int, k: int)
     published = halo_lists.read()["list"]
     for start in range(0, len(halo), HALO_BATCH):
         ids = published[start : start + HALO_BATCH]
-        places = np.minimum(np.searchsorted(halo, ids), len(halo) - 1)
-        slots = np.where(halo[places] == ids, places + n_own, -1)
-        is_own = (ids >= first_node) & (ids < first_node + n_own)
-        parts.append(np.where(is_own, ids - first_node, slots).astype(np.int32))
+        slots = (ids - first_node).astype(np.int32)
+        outside = np.flatnonzero((ids < first_node) | (ids >= first_node + n_own))
+        places = places_among(halo, ids.take(outside))
+        slots.put(outside, np.where(places < 0, -1, places + n_own))
+        parts.append(slots)
     return np.concatenate(parts)
 
 
-def _climb(lists: Arrays, halo_lists: Received, nearby: Arrays, first_node: int, k: int) -> dict[str, Any]:
+def _climb(
+    lists: Arrays, halo_lists: Received, nearby: Arrays, parents: Arrays, first_node: int, k: int
+) -> dict[str, Any]:
     n_own = len(lists["neighbors"])
     by_slot = _lists_by_slot(lists, halo_lists, first_node, k)
     affinities, uphill = np.zeros((n_own, k), np.float32), np.empty(n_own, np.int32)
@@ -118,6 +117,7 @@ def _climb(lists: Arrays, halo_lists: Received, nearby: Arrays, first_node: int,
     basins.weigh_links(by_slot, lists["distances"], nearby["spacing"], marks, affinities)
     basins.step_uphill(by_slot, affinities, nearby["density"], nearby["rows"], uphill)
     peaks = np.flatnonzero(uphill < 0)
+    above = parents["parent"][peaks]
     return {
         "affinities": affinities,
         "uphill": node_ids(uphill, lists["halo"], first_node, n_own),
@@ -126,33 +126,53 @@ def _climb(lists: Arrays, halo_lists: Received, nearby: Arrays, first_node: int,
             "row": nearby["rows"][peaks],
             "density": nearby["density"][peaks],
         },
+        # From each peak to its nearest denser node, which makes one graph of parts that no list joins.
+        "bridges": {"to": np.where(above < 0, peaks + first_node, above), "gap": parents["delta"][peaks]},
     }
 
 
-def _number_peaks(uphill: RowIds, starts: Ints, shard: int) -> Arrays:
+def _seek_peaks(uphill: RowIds, node_starts: RowIds, starts: Ints, shard: int) -> dict[str, Any]:
     # The pointers are kept with the run, and this copy spares keeping the affinities in their file.
-    return {"basin": np.cumsum(uphill < 0) - 1 + starts[shard], "uphill": uphill}
+    return set_out(uphill, node_starts, shard, np.cumsum(uphill < 0) - 1 + starts[shard]) | {"uphill": uphill}
 
 
-def _bridges(parents: Arrays, peaks: RowIds, first_node: int) -> Arrays:
-    """From each peak to its nearest denser node, which makes one graph of parts that no list joins."""
-    to = parents["parent"][peaks - first_node]
-    return {"to": np.where(to < 0, peaks, to), "gap": parents["delta"][peaks - first_node]}
+def _tally(own: Arrays, levels: Floats, places: Ints, n_basins: int, chosen: Bools) -> tuple[Ints, Ints]:
+    nodes = np.flatnonzero(chosen)
+    return basins.tally_links(own["lists"], own["affinities"], levels, own["counts"], places, n_basins, nodes)
 
 
-def _tally(own: Arrays, nearby: Arrays, bridges: Arrays, dimension: float, starts: Ints, shard: int) -> Mail:
-    ids, places = basins.renumber(nearby["basins"])
-    levels = nearby["density"] / dimension
-    pairs, tallies = basins.tally_links(
-        own["lists"], own["affinities"], levels, own["counts"], places, len(ids)
-    )
-    bridged = np.column_stack([np.arange(starts[shard], starts[shard + 1]), bridges["to"]])
-    pairs = np.concatenate([ids[pairs], bridged], dtype=id_dtype(starts[-1]))
-    tallies = np.concatenate([tallies, basins.bridge_tallies(bridges["gap"])])
+def _is_home(own: Arrays, nearby: Arrays, starts: Ints, shard: int) -> Bools:
+    of_node = nearby["basins"][: len(own["lists"])]
+    return (of_node >= starts[shard]) & (of_node < starts[shard + 1])
+
+
+def _tally_strays(own: Arrays, nearby: Arrays, dimension: float, starts: Ints, shard: int) -> Mail:
+    """The links of the nodes whose peak is in another shard go there."""
+    ids, places = distinct(nearby["basins"])
+    strays = ~_is_home(own, nearby, starts, shard)
+    pairs, tallies = _tally(own, nearby["density"] / dimension, places, len(ids), strays)
+    pairs = ids.astype(id_dtype(starts[-1]))[pairs]
     return Mail(owners(starts, pairs[:, 0]), {"pair": pairs, "tally": tallies})
 
 
-def _open(received: Received, peaks: Arrays, starts: Ints, shard: int, k: int) -> dict[str, Floats]:
-    records = received.read()
-    pairs, tallies = basins.sum_tallies(records.pop("pair"), records.pop("tally"))
-    return open_tallies(pairs, tallies, starts[shard], peaks, k)
+def _open(
+    own: Arrays,
+    nearby: Arrays,
+    dimension: float,
+    starts: Ints,
+    shard: int,
+    received: Received,
+    bridges: Arrays,
+    peaks: Arrays,
+    k: int,
+) -> dict[str, Any]:
+    strays, n_slots = received.read(), len(nearby["basins"])
+    bridged = np.column_stack([np.arange(starts[shard], starts[shard + 1]), bridges["to"]])
+    named, places = distinct(np.concatenate([nearby["basins"], strays.pop("pair").ravel(), bridged.ravel()]))
+    at_home = _is_home(own, nearby, starts, shard)
+    pairs, tallies = _tally(own, nearby["density"] / dimension, places[:n_slots], len(named), at_home)
+    pairs = np.concatenate([pairs, places[n_slots:].reshape(-1, 2)])
+    tallies = np.concatenate([tallies, strays.pop("tally"), basins.bridge_tallies(bridges["gap"])])
+    pairs, tallies = basins.sum_tallies(pairs, tallies, len(named))
+    tables = open_tallies(pairs, tallies, int(np.searchsorted(named, starts[shard])), peaks, k)
+    return first_state(tables, named, starts, shard)

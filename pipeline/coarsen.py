@@ -7,22 +7,31 @@ Every float sum is taken in an order that the sharding does not affect.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from peakscale.algorithms import merging
 from peakscale.algorithms.arrays import Arrays, Floats, Ints
-from peakscale.algorithms.basins import order_by, renumber
+from peakscale.algorithms.basins import order_by
+from peakscale.algorithms.lists import distinct
 from peakscale.algorithms.merging import FLUX, FLUX_LEVEL, NODES, PEAK_ROW, TIE_BREAK
-from peakscale.pipeline.columns import Column
-from peakscale.pipeline.exchange import follow, id_dtype, lookup, owners, shard_numbers
-from peakscale.pipeline.job import Job, Mail
+from peakscale.pipeline.columns import Column, part_numbers
+from peakscale.pipeline.exchange import arrive, id_dtype, owners, reply, request, set_out
+from peakscale.pipeline.job import Fused, Job, Mail
 from peakscale.pipeline.mail import Inbox, Received
 from peakscale.pipeline.scan import starts_of
 
 MOST_CELLS = 200_000
 MOST_BOUNDARIES = 2_000_000
 STALLED = 0.9  # A round that leaves this share of the groups has met too many distinct ones.
+
+
+class Tables(NamedTuple):
+    """Each shard's `_state`, and its requests for the groups that its boundaries name."""
+
+    state: Column
+    requests: Inbox
 
 
 @dataclass
@@ -37,17 +46,13 @@ class Cells:
     merged_depth: float  # Above 0 if distinct clusters had to merge, since there were too many.
 
 
-def coarsen(job: Job, tables: Column, n_nodes: int, dimension: float) -> Cells:
-    starts = starts_of(tables["groups"].sizes())
-    shards = shard_numbers(starts)
-    state = job.map(_begin, tables, starts, shards, n_nodes, dimension)
-    del tables  # These, and each round's state, are the largest things that a job keeps.
+def coarsen(job: Job, tables: Tables, n_nodes: int, dimension: float) -> Cells:
+    state, requests = tables
+    del tables  # Each round's state is the largest thing that a job keeps.
+    starts, shards = starts_of(state["groups"].sizes()), part_numbers(len(state))
     n_groups, limit = int(starts[-1]), 0.0
-    while n_groups > MOST_CELLS or state["ends"].sizes().sum() > MOST_BOUNDARIES:
-        members, boundaries, roots = _move_groups(job, state, starts, limit)
-        del state
-        state = job.map(_absorb, members, boundaries, roots, starts, shards, n_nodes, dimension)
-        del members, boundaries
+    while n_groups > MOST_CELLS or state["links"]["ends"].sizes().sum() > MOST_BOUNDARIES:
+        state, requests = _merge_round(job, state, requests, starts, limit, n_nodes, dimension)
         before, n_groups = n_groups, int(state["live"].sizes().sum())
         if n_groups > max(MOST_CELLS, STALLED * before) or n_groups == before:
             limit = 2 * limit + 0.25
@@ -56,7 +61,7 @@ def coarsen(job: Job, tables: Column, n_nodes: int, dimension: float) -> Cells:
     by_row = np.argsort(left["groups"][:, PEAK_ROW])
     numbers = np.argsort(by_row)
     # The graph is connected, so its ends name every group that is left.
-    ends, summed = merging.contract(renumber(left["ends"])[1], left["boundaries"], numbers, n_groups)
+    ends, summed = merging.contract(distinct(left["ends"])[1], left["boundaries"], numbers, n_groups)
     order = order_by(ends[:, 1], n_groups)
     of_basin = job.map(_number_cells, state["roots"], left["ids"], numbers.astype(np.int32))
     return Cells(
@@ -69,33 +74,38 @@ def coarsen(job: Job, tables: Column, n_nodes: int, dimension: float) -> Cells:
     )
 
 
-def _move_groups(job: Job, state: Column, starts: Ints, limit: float) -> tuple[Inbox, Inbox, Column]:
-    shards = shard_numbers(starts)
-    links = {name: state[name] for name in ("named", "ends", "boundaries")}
-    profiles = lookup(job, starts, state["profiles"], state["named"])
-    _, offers = job.send(_offer_moves, links, profiles, starts, limit)
-    moves = job.map(_pick_moves, offers, state["roots"], starts, shards)
-    roots = follow(job, starts, moves["to"])
-    _, members = job.send(_send_members, state["groups"], state["live"], moves["crossed"], roots, starts)
-    _, boundaries = job.send(_send_boundaries, links, lookup(job, starts, roots, state["named"]), starts)
-    return members, boundaries, roots
+def _merge_round(
+    job: Job, state: Column, requests: Inbox, starts: Ints, limit: float, n_nodes: int, dimension: float
+) -> tuple[Column, Inbox]:
+    links, shard = state["links"], (starts, part_numbers(len(state)))
+    profiles = Fused(_profiles, state["groups"], state["live"], *shard, n_nodes, dimension)
+    _, offers = job.send(_offer_moves, links, reply(job, requests, profiles), starts, limit)
+    moves, inbox = job.send(_pick_moves, offers, state["roots"], *shard)
+    roots = arrive(job, starts, moves, inbox)
+    moved, members = job.send(_send_members, state["groups"], state["live"], moves["crossed"], roots, starts)
+    del offers, moves, inbox, roots
+    named_roots = reply(job, requests, moved["roots"])
+    _, boundaries = job.send(_send_boundaries, links, named_roots, *shard)
+    return job.send(_absorb, members, boundaries, links, named_roots, moved["roots"], *shard)
 
 
-def _state(
-    groups: Floats, ends: Ints, boundaries: Floats, roots: Ints, n_nodes: int, dimension: float
-) -> Arrays:
-    """Its "ends" are places in "named", so that a group with many boundaries is looked up once."""
+def _state(groups: Floats, links: Arrays, roots: Ints, starts: Ints) -> dict[str, Any]:
+    """The "ends" of its links are places in "named", so that a group with many is looked up once."""
     live = np.flatnonzero(groups[:, NODES])
-    profiles = np.zeros((len(groups), 4))
-    profiles[live] = merging.profile(groups[live], n_nodes, dimension)
-    named, places = renumber(ends)
-    links = {"named": named, "ends": places, "boundaries": boundaries}
-    return links | {"groups": groups[live], "live": live, "profiles": profiles, "roots": roots}
+    mail = request(links["named"], starts)
+    return {"groups": groups[live], "live": live, "roots": roots, "links": links, "mail": mail}
 
 
-def _begin(tables: Arrays, starts: Ints, shard: int, n_nodes: int, dimension: float) -> Arrays:
-    roots = np.arange(starts[shard], starts[shard + 1])
-    return _state(tables["groups"], tables["ends"], tables["boundaries"], roots, n_nodes, dimension)
+def first_state(tables: Arrays, named: Ints, starts: Ints, shard: int) -> dict[str, Any]:
+    links = {"named": named, "ends": tables["ends"], "boundaries": tables["boundaries"]}
+    return _state(tables["groups"], links, np.arange(starts[shard], starts[shard + 1]), starts)
+
+
+def _profiles(groups: Floats, live: Ints, starts: Ints, shard: int, n_nodes: int, dimension: float) -> Floats:
+    known = merging.profile(groups, n_nodes, dimension)
+    profiles = np.zeros((starts[shard + 1] - starts[shard], known.shape[1]))
+    profiles[live] = known
+    return profiles
 
 
 def _offer_moves(links: Arrays, profiles: Floats, starts: Ints, limit: float) -> Mail:
@@ -111,57 +121,69 @@ def _offer_moves(links: Arrays, profiles: Floats, starts: Ints, limit: float) ->
     return Mail(owners(starts, group), offers)
 
 
-def _pick_moves(received: Received, roots: Ints, starts: Ints, shard: int) -> Arrays:
+def _pick_moves(received: Received, roots: Ints, starts: Ints, shard: int) -> dict[str, Any]:
     offers = received.read()
     order = np.lexsort((offers["tie_break"], offers["cost"], offers["group"]))
     best = order[np.diff(offers["group"][order], prepend=-1) > 0]
     to, crossed, places = roots.copy(), np.zeros((len(roots), 2)), offers["group"][best] - starts[shard]
     to[places], crossed[places] = offers["to"][best], offers["crossed"][best]
-    return {"to": to, "crossed": crossed}
+    return set_out(to, starts, shard) | {"crossed": crossed}
 
 
-def _send_members(groups: Floats, live: Ints, crossed: Floats, roots: Ints, starts: Ints) -> Mail:
-    return Mail(owners(starts, roots[live]), {"root": roots[live], "group": groups, "crossed": crossed[live]})
+def _send_members(groups: Floats, live: Ints, crossed: Floats, roots: Ints, starts: Ints) -> dict[str, Any]:
+    members = {"root": roots[live], "group": groups, "crossed": crossed[live]}
+    return {"roots": roots, "mail": Mail(owners(starts, roots[live]), members)}
 
 
-def _send_boundaries(links: Arrays, roots: Ints, starts: Ints) -> Mail:
-    ends = roots.astype(id_dtype(starts[-1]))[links["ends"]]
-    outer = np.flatnonzero(ends[:, 0] != ends[:, 1])
-    low, high = np.minimum(ends[outer, 0], ends[outer, 1]), np.maximum(ends[outer, 0], ends[outer, 1])
-    to = owners(
-        starts, np.where((low ^ high) & 1, low, high)
-    )  # Always the lower would swamp the first shards.
-    return Mail(to, {"ends": ends, "boundary": links["boundaries"]}, pick=outer)
+def _keepers(ends: Ints, roots: Ints, starts: Ints) -> Ints:
+    """The shard that will keep each boundary, or -1 if both its sides have joined one group."""
+    keepers = np.empty(len(ends), np.int32)
+    merging.deal_boundaries(ends, roots, owners(starts, roots), keepers)
+    return keepers
+
+
+def _send_boundaries(links: Arrays, roots: Ints, starts: Ints, shard: int) -> Mail:
+    keepers = _keepers(links["ends"], roots, starts)
+    leaving = np.flatnonzero((keepers >= 0) & (keepers != shard))
+    ends = roots.astype(id_dtype(starts[-1])).take(links["ends"].take(leaving, axis=0))
+    return Mail(keepers[leaving], {"ends": ends, "boundary": links["boundaries"].take(leaving, axis=0)})
 
 
 def _absorb(
     members: Received,
-    boundaries: Received,
+    received: Received,
+    links: Arrays,
+    named_roots: Ints,
     roots: Ints,
     starts: Ints,
     shard: int,
-    n_nodes: int,
-    dimension: float,
-) -> Arrays:
+) -> dict[str, Any]:
     joined = members.read()
     order = np.argsort(joined["group"][:, PEAK_ROW])
     into = joined["root"][order] - starts[shard]
     groups = merging.pool(joined["group"][order], joined["crossed"][order], into, len(roots))
 
-    links = boundaries.read()
-    bits = links["boundary"].view(np.uint64)
+    staying = np.flatnonzero(_keepers(links["ends"], named_roots, starts) == shard)
+    arrived = received.read()
+    named, places = distinct(np.append(named_roots, arrived.pop("ends")))
+    ends = np.concatenate(
+        [places.take(links["ends"].take(staying, axis=0)), places[len(named_roots) :].reshape(-1, 2)]
+    )
+    boundaries = np.concatenate([links["boundaries"].take(staying, axis=0), arrived.pop("boundary")])
+    del staying, places, arrived
+    bits = boundaries.view(np.uint64)
     order = np.argsort(bits[:, 0] + 3 * bits[:, FLUX] + 5 * bits[:, FLUX_LEVEL])
     del bits
-    named, places = renumber(links.pop("ends").take(order, axis=0))
-    ends, summed = merging.contract(
-        places, links.pop("boundary").take(order, axis=0), np.arange(len(named)), len(named)
-    )
-    return _state(groups, named[ends], summed, roots, n_nodes, dimension)
+    ends, boundaries = ends.take(order, axis=0), boundaries.take(order, axis=0)
+    ends, boundaries = merging.contract(ends, boundaries, np.arange(len(named)), len(named))
+    used, ends = distinct(ends)
+    return _state(groups, {"named": named[used], "ends": ends, "boundaries": boundaries}, roots, starts)
 
 
-def _leftovers(state: Arrays, starts: Ints, shard: int) -> Arrays:
-    links = {"ends": state["named"][state["ends"]], "boundaries": state["boundaries"]}
-    return links | {"groups": state["groups"], "ids": state["live"] + starts[shard]}
+def _leftovers(state: dict[str, Any], starts: Ints, shard: int) -> Arrays:
+    links = state["links"]
+    left = {"ends": links["named"].take(links["ends"]), "boundaries": links["boundaries"]}
+    return left | {"groups": state["groups"], "ids": state["live"] + starts[shard]}
 
 
 def _number_cells(roots: Ints, ids: Ints, numbers: Ints) -> Ints:

@@ -118,3 +118,8 @@ class Each(Parted):
 
     def part(self, index: int) -> Any:
         return self.values[index]
+
+
+def part_numbers(count: int) -> Each:
+    """As a task's argument: the number of its part."""
+    return Each(range(count))

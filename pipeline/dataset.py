@@ -12,7 +12,7 @@ from peakscale.algorithms.arrays import Array, Arrays, Floats, Ints, RowIds
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.sampling import highest, priorities
 from peakscale.pipeline import exchange
-from peakscale.pipeline.columns import Column, Each, Parted
+from peakscale.pipeline.columns import Column, Each
 from peakscale.pipeline.delta import find_parents
 from peakscale.pipeline.graph import Graph, build_graph
 from peakscale.pipeline.job import Job
@@ -76,9 +76,9 @@ class Dataset:
 
         return self.remember(graph_key(k), build)
 
-    def around(self, graph: Graph, column: Column) -> Parted:
-        """As a task's argument: the column by slot, so that `values[neighbors]` works."""
-        return exchange.exchange(self.job, graph.subscriptions, column)
+    def around(self, graph: Graph, columns: Column | dict[str, Column]) -> Any:
+        """As a task's argument: each column by slot, so that `values[neighbors]` works."""
+        return exchange.exchange(self.job, graph.subscriptions, columns)
 
     def parents(self, graph: Graph, density: Column, exact: bool = True) -> Column:
         """The "parent" and "delta" of each node: its nearest denser node, and how far that is."""

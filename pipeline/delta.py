@@ -26,19 +26,17 @@ def find_parents(job: Job, points: Points, graph: Graph, density: Column, exact:
     Without `exact`, a job whose lists are approximate asks only the shards likely to hold the nearest.
     """
     assert points.engine is not None
-    around = [exchange(job, graph.subscriptions, column) for column in (density, points.rows)]
+    around = exchange(job, graph.subscriptions, {"density": density, "rows": points.rows})
     lists = {"neighbors": graph.neighbors, "distances": graph.distances, "halo": graph.halo}
     shard = (points.index, points.coordinates, points.first_nodes)
     exact = exact or is_exact(points.engine, points.n_nodes)
     tops = job.map(_top_node, density, points.rows, points.coordinates, points.shard_numbers).gather()
     local, queries = job.send(
-        _search_home, lists, *around, *shard, points.partition, points.shard_numbers, tops, exact
+        _search_home, lists, around, *shard, points.partition, points.shard_numbers, tops, exact
     )
     _, offers = job.send(_answer_queries, queries, density, points.rows, *shard, exact)
     del queries, around
-    summit = tops["point"][np.lexsort((tops["row"], -tops["density"]))[:1]]
-    farthest = max(job.map(_farthest, points.coordinates, summit).collect())
-    return job.map(_merge_offers, local, offers, float(farthest))
+    return job.map(_merge_offers, local, offers, float(max(local["farthest"].collect())))
 
 
 def _top_node(density: Floats, rows: RowIds, points: Floats, shard: int) -> Arrays:
@@ -55,8 +53,7 @@ def _top_node(density: Floats, rows: RowIds, points: Floats, shard: int) -> Arra
 
 def _search_home(
     lists: Arrays,
-    density: Floats,
-    rows: RowIds,
+    around: Arrays,
     index: Arrays,
     points: Floats,
     first_node: int,
@@ -65,7 +62,7 @@ def _search_home(
     tops: Arrays,
     exact: bool,
 ) -> dict[str, Any]:
-    n_own = len(points)
+    n_own, density, rows = len(points), around["density"], around["rows"]
     places = np.empty(n_own, np.int32)
     first_denser(lists["neighbors"], density, rows, places)
     nodes = np.arange(n_own)
@@ -91,6 +88,7 @@ def _search_home(
     return {
         "parent": node_ids(slots, lists["halo"], first_node, n_own),
         "delta": delta,
+        "farthest": _farthest(points, tops["point"][np.lexsort((tops["row"], -tops["density"]))[:1]]),
         "peaks": {"target": peaks, "row": rows[slots[peaks]]},
         "mail": Mail(to, queries | {"radius": radii, "target": peaks}, pick=asking),
     }

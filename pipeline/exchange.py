@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Array, Ints, RowIds
+from peakscale.algorithms.arrays import Array, Arrays, Ints, RowIds
 from peakscale.algorithms.lists import distinct, shorten_paths
-from peakscale.pipeline.columns import Column, Deferred, Each, Parted, load
-from peakscale.pipeline.job import Job, Mail, digest
+from peakscale.pipeline.columns import Column, Each, Parted, part_numbers
+from peakscale.pipeline.job import Fused, Job, Mail, digest
 from peakscale.pipeline.mail import Inbox, Received
 from peakscale.pipeline.scan import places_by_part
+
+ANSWER = -1  # In place of the shard that asks, on a pointer that returns to it.
 
 
 def owners(starts: RowIds, nodes: Ints) -> Ints:
@@ -25,107 +26,128 @@ def id_dtype(count: int) -> np.dtype[Any]:
     return np.dtype(np.int32 if count < 2**31 else np.int64)
 
 
-def shard_numbers(starts: RowIds) -> Each:
-    return Each(range(len(starts) - 1))
+def request(nodes: Ints, starts: RowIds) -> Mail:
+    """Ask for nodes, whose ids ascend, so that the replies come in the same order."""
+    to = owners(starts, nodes)
+    return Mail(to, {"node": (nodes - starts[to]).astype(np.int32)})
 
 
 def subscribe(job: Job, starts: RowIds, halo: Column) -> Column:
     """Tell the owners which nodes each shard wants. `halo` holds ascending node ids."""
-    return job.map(_note_requests, job.send(_request, halo, starts)[1])
+    return job.map(_read, job.send(request, halo, starts)[1])
 
 
-def _request(halo: RowIds, starts: RowIds) -> Mail:
-    to = owners(starts, halo)
-    return Mail(to, {"node": (halo - starts[to]).astype(np.int32)})
-
-
-def _note_requests(received: Received) -> dict[str, Array]:
+def _read(received: Received) -> Arrays:
     return received.read()
 
 
-def exchange(job: Job, subscriptions: Column, column: Column) -> Parted:
-    """As a task's argument: the column's values for the shard's own nodes, and then for its halo."""
-    return column if len(column) == 1 else _WithHalo(column, job.send(_publish, column, subscriptions)[1])
+def exchange(job: Job, subscriptions: Column, columns: Column | dict[str, Column]) -> Any:
+    """As a task's argument: each column's values for the shard's own nodes, and then for its halo."""
+    if len(subscriptions) == 1:
+        return columns
+    return Fused(_with_halo, columns, job.send(_publish, columns, subscriptions)[1])
 
 
-def _publish(values: Array, subscriptions: dict[str, Ints]) -> Mail:
-    return Mail(subscriptions["sender"], {"value": values}, pick=subscriptions["node"])
+def _publish(values: Array | Arrays, subscriptions: Arrays) -> Mail:
+    fields = values if isinstance(values, dict) else {"value": values}
+    return Mail(subscriptions["sender"], fields, pick=subscriptions["node"])
 
 
-@dataclass
-class _OwnAndHalo(Deferred):
-    own: Any
-    received: Received
-
-    def load(self) -> Array:
-        return np.concatenate([load(self.own), self.received.read()["value"]])
+def _with_halo(own: Array | Arrays, received: Received) -> Array | Arrays:
+    halo = received.read()
+    if isinstance(own, dict):
+        return {name: np.concatenate([values, halo[name]]) for name, values in own.items()}
+    return np.concatenate([own, halo["value"]])
 
 
-class _WithHalo(Parted):
-    def __init__(self, column: Column, inbox: Inbox) -> None:
-        self.key = inbox.key
-        self._column, self._inbox = column, inbox
+def reply(job: Job, requests: Inbox, column: Parted) -> Parted:
+    """As a task's argument: the column's values for what the shard sent in a `request`."""
+    return Fused(_values, job.send(_publish, column, Fused(_read, requests))[1])
 
-    def __len__(self) -> int:
-        return len(self._column)
 
-    def part(self, index: int) -> _OwnAndHalo:
-        return _OwnAndHalo(self._column.part(index), self._inbox.part(index))
+def _values(replies: Received) -> Array:
+    return replies.read()["value"]
 
 
 def lookup(job: Job, starts: RowIds, column: Column, nodes: Column) -> Column:
     """The column's value at each of `nodes`, which are ids of any shard. An id of -1 gets zero."""
-    shards = shard_numbers(starts)
     if len(column) == 1:
-        return job.map(_look_up, column, nodes, starts, shards, None)
-    _, requests = job.send(_request_outside, nodes, starts, shards)
-    _, replies = job.send(_reply, requests, column)
-    return job.map(_look_up, column, nodes, starts, shards, replies)
+        return job.map(_look_up, column, nodes)
+    places, requests = job.send(_request_distinct, nodes, starts)
+    return job.map(_look_up, reply(job, requests, column), places["places"])
 
 
-def _is_outside(nodes: Ints, starts: RowIds, shard: int) -> Array:
-    return (nodes >= starts[shard + 1]) | ((nodes < starts[shard]) & (nodes >= 0))
+def _request_distinct(nodes: Ints, starts: RowIds) -> dict[str, Any]:
+    wanted, places = distinct(nodes)
+    absent = int((wanted[:1] < 0).sum())
+    return {"places": places - absent, "mail": request(wanted[absent:], starts)}
 
 
-def _request_outside(nodes: Ints, starts: RowIds, shard: int) -> Mail:
-    return _request(distinct(nodes[_is_outside(nodes, starts, shard)])[0], starts)
-
-
-def _reply(received: Received, values: Array) -> Mail:
-    return _publish(values, received.read())
-
-
-def _look_up(values: Array, nodes: Ints, starts: RowIds, shard: int, replies: Received | None) -> Array:
-    places = nodes - starts[shard]
-    known = [values]
-    if replies is not None:
-        outside = _is_outside(nodes, starts, shard)
-        places[outside] = len(values) + distinct(nodes[outside])[1]
-        known.append(replies.read()["value"])
-    places[nodes < 0] = -1
-    return np.take(np.concatenate([*known, np.zeros((1, *values.shape[1:]), values.dtype)]), places, axis=0)
+def _look_up(values: Array, places: Ints) -> Array:
+    return np.take(np.concatenate([values, np.zeros((1, *values.shape[1:]), values.dtype)]), places, axis=0)
 
 
 def follow(job: Job, starts: RowIds, parents: Column) -> Column:
     """The root of each node. A root's parent is itself or -1; there must be no other cycle."""
-    shards = shard_numbers(starts)
-    pointers = job.map(_follow_within, parents, starts, shards)
-    while len(parents) > 1:  # Each round doubles the number of borders that a pointer spans.
-        further = lookup(job, starts, pointers, pointers)
-        if not job.map(_count_changes, pointers, further).total():
-            break
-        pointers = further
-    return pointers
+    started = job.send(set_out, parents, starts, part_numbers(len(parents)))
+    return job.map(np.asarray, arrive(job, starts, *started))
 
 
-def _follow_within(parents: Ints, starts: RowIds, shard: int) -> RowIds:
-    pointers = np.where(parents < 0, np.arange(starts[shard], starts[shard + 1]), parents)
-    shorten_paths(pointers, starts[shard])
-    return pointers
+def set_out(parents: Ints, starts: RowIds, shard: int, names: Ints | None = None) -> dict[str, Any]:
+    """The first task of `follow`, for a step that `arrive` goes on from. It ends at the roots' `names`.
+
+    A path that has ended holds the complement of its root's name. In "paths", any other holds the number
+    of its exit from the shard; and in "exits", the farthest node known on the way from there.
+    """
+    first = starts[shard]
+    ends = np.where(parents < 0, np.arange(first, starts[shard + 1]), parents)
+    shorten_paths(ends, first)
+    leaving = np.flatnonzero((ends < first) | (ends >= starts[shard + 1]))
+    exits, numbers = distinct(ends[leaving])
+    paths = ~(ends if names is None else names.take(ends - first, mode="clip"))
+    paths[leaving] = numbers
+    asked = {"node": exits, "asker": np.full(len(exits), shard, np.int32)}
+    mail = Mail(owners(starts, exits), asked | {"exit": np.arange(len(exits), dtype=np.int32)})
+    return {"paths": paths.astype(id_dtype(starts[-1])), "exits": exits, "open": len(exits), "mail": mail}
 
 
-def _count_changes(before: Array, after: Array) -> int:
-    return int(np.count_nonzero(before != after))
+def arrive(job: Job, starts: RowIds, started: Column, inbox: Inbox) -> Parted:
+    """As a task's argument: where each node's path ends. Each step doubles the borders that are spanned."""
+    state, shards = started, part_numbers(len(started))
+    while state["open"].total():
+        state, inbox = job.send(_pass_on, inbox, started["paths"], state["exits"], starts, shards)
+    return Fused(_path_ends, inbox, started["paths"], state["exits"])
+
+
+def _updated(exits: Ints, records: Arrays) -> Ints:
+    exits, answers = exits.copy(), records["asker"] == ANSWER
+    exits[records["exit"][answers]] = records["node"][answers]
+    return exits
+
+
+def _through(exits: Ints, paths: Ints) -> Ints:
+    return np.where(paths < 0, paths, exits.take(paths, mode="clip")) if len(exits) else paths
+
+
+def _pass_on(received: Received, paths: Ints, exits: Ints, starts: RowIds, shard: int) -> dict[str, Any]:
+    """Tell each asker how far its path is known here, and ask on its behalf at that place."""
+    records = received.read()
+    exits = _updated(exits, records)
+    asked = np.flatnonzero(records["asker"] != ANSWER)
+    askers = records["asker"][asked]
+    reached = _through(exits, paths[records["node"][asked] - starts[shard]]).astype(np.int64)
+    going = np.flatnonzero(reached >= 0)
+    fields = {
+        "node": np.append(reached, reached[going]),
+        "asker": np.append(np.full_like(askers, ANSWER), askers[going]),
+        "exit": records["exit"][np.append(asked, asked[going])],
+    }
+    mail = Mail(np.append(askers, owners(starts, reached[going])), fields)
+    return {"exits": exits, "open": len(going), "mail": mail}
+
+
+def _path_ends(received: Received, paths: Ints, exits: Ints) -> RowIds:
+    return ~_through(_updated(exits, received.read()), paths).astype(np.int64)
 
 
 def take(job: Job, starts: RowIds, columns: dict[str, Column], nodes: Ints) -> dict[str, Array]:

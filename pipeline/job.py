@@ -12,14 +12,14 @@ import numpy as np
 import xxhash
 
 from peakscale.pipeline.checkpoints import Checkpoints
-from peakscale.pipeline.columns import Column, Lease, Parted, leaves, map_leaves
+from peakscale.pipeline.columns import Column, Deferred, Lease, Parted, leaves, load, map_leaves
 from peakscale.pipeline.executor import Executor, ThreadExecutor
 from peakscale.pipeline.mail import Inbox, Mail, Relays, forward
 from peakscale.pipeline.progress import Progress
 from peakscale.pipeline.store import Store, Stored, array_writer
 from peakscale.pipeline.task import Receipt, Task
 
-__all__ = ["Job", "Mail", "digest"]
+__all__ = ["Fused", "Job", "Mail", "digest"]
 
 BROADCAST_BYTES = 64 << 10  # Larger arguments reach workers through the store, not once per task.
 
@@ -134,6 +134,32 @@ class Job:
             elif not pinned[0]:
                 self.store.remove(files)
         self._leases = held
+
+
+class Fused(Parted):
+    """What `Job.map` would give, but computed inside each task that takes it: it costs no step or file."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._function, self._arguments = function, arguments
+
+    @property
+    def key(self) -> str:  # type: ignore[override]
+        return digest((self._function, self._arguments))
+
+    def __len__(self) -> int:
+        return _count_parts(self._arguments)
+
+    def part(self, index: int) -> _Call:
+        return _Call(self._function, _select(self._arguments, index))
+
+
+@dataclasses.dataclass
+class _Call(Deferred):
+    function: Callable[..., Any]
+    arguments: list[Any]
+
+    def load(self) -> Any:
+        return self.function(*map(load, self.arguments))
 
 
 def _files(parts: list[Any]) -> list[str]:

@@ -11,9 +11,10 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Array, Arrays, Ints
 from peakscale.pipeline.columns import Lease, Parted
-from peakscale.pipeline.store import ArrayWriter, Store, Stored
+from peakscale.pipeline.store import ArrayWriter, Store, Stored, checksum
 
 BATCH_BYTES = 64 << 20
+WRITE_BYTES = 4 << 20  # Records are packed in runs that stay cached.
 DIRECT_PAIRS = 256 * 256  # Past this many sender-box pairs, mail goes through relays.
 
 
@@ -58,10 +59,15 @@ class Relays:
         return to // self.width * self.stride + sender % self.stride
 
 
+def _order_by_box(to: Ints) -> tuple[Ints, Ints]:
+    counts = np.bincount(to)
+    keys = to.astype(np.min_scalar_type(len(counts)))  # For a radix sort.
+    return np.argsort(keys, kind="stable"), counts
+
+
 def by_box(to: Ints) -> Iterator[tuple[int, Ints]]:
     """Each value in `to`, with the ascending places that hold it."""
-    counts = np.bincount(to)
-    order = np.argsort(to.astype(np.uint16) if len(counts) <= 1 << 16 else to, kind="stable")  # A radix sort.
+    order, counts = _order_by_box(to)
     ends = np.cumsum(counts)
     for box in np.flatnonzero(counts):
         yield int(box), order[ends[box] - counts[box] : ends[box]]
@@ -74,21 +80,28 @@ def post(mail: Mail, sender: int, writer: ArrayWriter | None, relays: Relays | N
         name: np.empty((0, *array.shape[1:]), array.dtype) for name, array in (mail.fields | labels).items()
     }
     layout = _layout(blank)
-    batch_rows = max(1, BATCH_BYTES // layout.itemsize)
-    table, held = [], []
     sources = {name: np.ascontiguousarray(array) for name, array in mail.fields.items()}
-    for box, chosen in by_box(mail.to if relays is None else relays.divert(sender, mail.to)):
-        for start in range(0, len(chosen), batch_rows):
-            batch = chosen[start : start + batch_rows]
+    order, counts = _order_by_box(mail.to if relays is None else relays.divert(sender, mail.to))
+    # A segment is within one box, and within one write.
+    write_rows = max(1, (BATCH_BYTES if writer is None else min(BATCH_BYTES, WRITE_BYTES)) // layout.itemsize)
+    box_ends = np.cumsum(counts)
+    ends = np.union1d(box_ends[counts > 0], np.arange(write_rows, len(order), write_rows)).tolist()
+    table, held, start = [], [], 0
+    for box, end in zip(np.searchsorted(box_ends, ends).tolist(), ends, strict=True):
+        if (at := start % write_rows) == 0:
+            batch = order[start : start + write_rows]
             picked = batch if mail.pick is None else mail.pick[batch]
-            if writer is None:
-                held.append(Picked(sources, picked))
-                table.append((box, len(batch), len(held) - 1, 0))
-            else:
+            if writer is not None:
                 fields = {name: np.take(array, picked, axis=0) for name, array in sources.items()}
-                fields |= {name: array[batch] for name, array in labels.items()}
-                stored = writer.add(_pack(fields, layout))
-                table.append((box, len(batch), stored.offset, stored.checksum))
+                records = _pack(fields | {name: array[batch] for name, array in labels.items()}, layout)
+                offset, content = writer.add(records).offset, records.view(np.uint8).reshape(len(batch), -1)
+        span = slice(at, at + end - start)
+        if writer is None:
+            held.append(Picked(sources, picked[span]))
+            table.append((box, end - start, len(held) - 1, 0))
+        else:
+            table.append((box, end - start, offset + at * layout.itemsize, checksum(content[span])))
+        start = end
     place = held if writer is None else writer.file
     return {"blank": blank, "table": np.array(table, np.int64).reshape(-1, 4), "place": place}
 
@@ -104,15 +117,21 @@ def _pack(fields: Arrays, layout: np.dtype[Any]) -> Array:
     return records
 
 
+# Its sender, length, place, offset and checksum. The place is a file, or with no store a list of `Picked`.
+# Plain tuples, since a task may get hundreds, and objects take several times as long to pickle.
+Segment = tuple[int, int, Any, int, int]
+
+
 @dataclass
 class Received:
     """What one task was sent. Besides the mail's own fields, each record has its `sender`."""
 
     blank: Arrays
-    segments: list[tuple[int, int, Picked | Stored]]  # Sender, length and content.
+    store: Store | None
+    segments: list[Segment]
 
     def __len__(self) -> int:
-        return sum(length for _, length, _ in self.segments)
+        return sum(segment[1] for segment in self.segments)
 
     def read(self) -> Arrays:
         """All the records, by sender and then in the order sent."""
@@ -126,34 +145,35 @@ class Received:
         """The records in batches of bounded size: at least one, which may be empty."""
         batch_rows = BATCH_BYTES // _layout(self.blank).itemsize
         start = rows = 0
-        for end, (_, length, _) in enumerate(self.segments):
+        for end, (_, length, *_) in enumerate(self.segments):
             if rows and rows + length > batch_rows:
                 yield self._join(self.segments[start:end])
                 start, rows = end, 0
             rows += length
         yield self._join(self.segments[start:])
 
-    def _join(self, segments: list[tuple[int, int, Picked | Stored]]) -> Arrays:
-        lengths = [length for _, length, _ in segments]
-        senders = {"sender": np.repeat(np.array([sender for sender, _, _ in segments], np.int32), lengths)}
+    def _join(self, segments: list[Segment]) -> Arrays:
+        lengths = [segment[1] for segment in segments]
+        senders = {"sender": np.repeat(np.array([segment[0] for segment in segments], np.int32), lengths)}
         joined = {name: np.empty((sum(lengths), *a.shape[1:]), a.dtype) for name, a in self.blank.items()}
-        ends = np.cumsum(lengths)
+        ends, layout = np.cumsum(lengths).tolist(), _layout(self.blank)
 
         def fill(number: int) -> None:
-            _, length, content = segments[number]
-            records = content.load() if isinstance(content, Stored) else content.fields
-            for name, array in joined.items():
-                span = array[ends[number] - length : ends[number]]
-                if isinstance(content, Stored):
-                    span[:] = records[name]
-                else:  # With the default mode, `take` would fill a buffer first.
-                    np.take(records[name], content.rows, 0, span, mode="clip")
+            _, length, place, offset, expected = segments[number]
+            span = slice(ends[number] - length, ends[number])
+            if self.store is None:
+                for name, array in joined.items():  # With the default mode, `take` would fill a buffer first.
+                    np.take(place[offset].fields[name], place[offset].rows, 0, array[span], mode="clip")
+            else:
+                records = Stored(self.store, place, offset, layout, (length,), expected).load()
+                for name, array in joined.items():
+                    array[span] = records[name]
 
-        if segments and isinstance(first := segments[0][2], Stored):
-            first.store.each(fill, range(len(segments)))
-        else:
+        if self.store is None:
             for number in range(len(segments)):
                 fill(number)
+        else:
+            self.store.each(fill, range(len(segments)))
         return senders | joined
 
 
@@ -165,7 +185,6 @@ class Inbox(Parted):
         self.lease = Lease()
         self._store = store
         self._blank = posted[0]["blank"]
-        self._layout = _layout(self._blank)
         self._places = [sent["place"] for sent in posted]
         table = np.concatenate([sent["table"] for sent in posted])
         senders = np.repeat(np.arange(len(posted)), [len(sent["table"]) for sent in posted])
@@ -178,17 +197,12 @@ class Inbox(Parted):
 
     def part(self, index: int) -> Received:
         span = slice(self._starts[index], self._starts[index + 1])
-        segments = []
-        for sender, (_, length, offset, checksum) in zip(
-            self._senders[span].tolist(), self._table[span].tolist(), strict=True
-        ):
-            place = self._places[sender]
-            if self._store is None:
-                segments.append((sender, length, place[offset]))
-            else:
-                stored = Stored(self._store, place, offset, self._layout, (length,), checksum)
-                segments.append((sender, length, stored))
-        return Received(self._blank, segments)
+        rows = zip(self._senders[span].tolist(), self._table[span].tolist(), strict=True)
+        segments = [
+            (sender, length, self._places[sender], offset, expected)
+            for sender, (_, length, offset, expected) in rows
+        ]
+        return Received(self._blank, self._store, segments)
 
 
 def forward(received: Received) -> Mail:

@@ -13,7 +13,7 @@ from peakscale.algorithms.arrays import Floats, Ints, RowIds
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.sampling import stratified_positions
 from peakscale.algorithms.space import Space, deviations, fault_in, moments, survey, working_width
-from peakscale.pipeline.columns import Column, Each
+from peakscale.pipeline.columns import Column, Each, part_numbers
 from peakscale.pipeline.job import Job
 from peakscale.pipeline.options import MAX_FEATURES, Settings
 from peakscale.pipeline.sources.guessing import axis_of
@@ -96,7 +96,7 @@ def scan(job: Job, source: Source, settings: Settings) -> Blocks:
     # Only files can skip rows, and only they have a fingerprint.
     advice = ", or pass --invalid-rows skip to leave such rows unlabelled" if source.fingerprint else ""
     skip = settings.invalid_rows == "skip"
-    numbers = Each(range(len(source.pieces)))
+    numbers = part_numbers(len(source.pieces))
     rows = block_rows(source.n_features)
     scanned = job.map(_scan_piece, Each(source.pieces), numbers, rows, settings.metric, skip, advice)
     if len(scanned) == 0:
@@ -104,8 +104,9 @@ def scan(job: Job, source: Source, settings: Settings) -> Blocks:
     if not scanned["values"].sizes().any():
         raise InputError("every row of the input has an invalid feature.")
     # Copies, so that these small columns do not keep the blocks' files.
-    low, high = (np.stack(job.map(np.copy, scanned[name]).collect()) for name in ("low", "high"))
-    layout = Layout(job.map(np.copy, scanned["usable"]), scanned["piece"].gather(), len(source.pieces))
+    small = job.map(dict, {name: scanned[name] for name in ("low", "high", "usable", "piece")})
+    low, high = (np.stack(small[name].collect()) for name in ("low", "high"))
+    layout = Layout(small["usable"], small["piece"].gather(), len(source.pieces))
     return Blocks(scanned["values"], layout, low.min(axis=0), high.max(axis=0))
 
 

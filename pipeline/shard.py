@@ -14,7 +14,7 @@ from peakscale.algorithms.fold import fold
 from peakscale.algorithms.neighbors import build_index, choose_engine
 from peakscale.algorithms.partition import build_partition, home_shards
 from peakscale.algorithms.space import Space, working_dtype
-from peakscale.pipeline.columns import Column, Each
+from peakscale.pipeline.columns import Column, Each, part_numbers
 from peakscale.pipeline.job import Job, Mail
 from peakscale.pipeline.mail import Received
 from peakscale.pipeline.options import Settings
@@ -71,7 +71,7 @@ class Points:
     @property
     def shard_numbers(self) -> Each:
         """As a task's argument: its shard's number."""
-        return Each(range(self.n_shards))
+        return part_numbers(self.n_shards)
 
     @property
     def first_nodes(self) -> Each:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import mmap
 import os
 import shutil
@@ -169,7 +170,7 @@ class Stored:
 
     @property
     def nbytes(self) -> int:
-        return int(np.prod(self.shape)) * self.dtype.itemsize
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def load(self) -> Array:
         if self.nbytes == 0:
@@ -189,13 +190,14 @@ class Stored:
     def _map(self) -> Array:
         path = self.store.path(self.file)
         lead = self.offset % mmap.ALLOCATIONGRANULARITY
-        with open(path, "rb", buffering=0) as file:
+        with open(path, "rb") as file:
             status = os.fstat(file.fileno())
             if status.st_size < self.offset + self.nbytes:
                 raise self.store.damaged(self.file, "truncated")
             if self.nbytes < 1 << 20:  # A mapping holds a file handle, and an inbox has many small parts.
                 file.seek(self.offset)
-                content = np.fromfile(file, np.uint8, self.nbytes)
+                content = np.empty(self.nbytes, np.uint8)
+                file.readinto(content.data)
                 self._verify(content)
                 return content
             # A private mapping is writable, so numba needs no second, read-only signature.

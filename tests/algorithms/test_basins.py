@@ -51,8 +51,8 @@ def test_a_node_follows_the_first_denser_of_its_strongest_links(weighed):
 def test_tallies_sum_the_links_of_each_pair(weighed):
     lists, _, spacing, affinities = weighed
     of_node, levels, counts = np.arange(80) % 6, -np.log(spacing), np.arange(80)
-    pairs, tallies = basins.tally_links(lists, affinities, levels, counts, of_node, 6)
-    pairs, tallies = basins.sum_tallies(np.tile(pairs, (2, 1)), np.tile(tallies, (2, 1)))
+    pairs, tallies = basins.tally_links(lists, affinities, levels, counts, of_node, 6, np.arange(80))
+    pairs, tallies = basins.sum_tallies(np.tile(pairs, (2, 1)), np.tile(tallies, (2, 1)), 6)
     assert tallies[:, basins.TALLY_LINKS].sum() == 2 * (lists >= 0).sum()
     for (home, other), (links, affinity, level, rows) in zip(pairs, tallies / 2, strict=True):
         chosen = (of_node[:, None] == home) & (of_node[lists] == other) & (lists >= 0)
