@@ -94,7 +94,7 @@ def load_points(
     if not index and blocks.n_usable * width <= DOUBLE_PRECISION_VALUES:
         space = replace(space, double=True)
     shard_rows = settings.shard_rows or default_shard_rows(blocks.n_usable, width)
-    engine = engine_for(settings, min(shard_rows, blocks.n_usable), width)
+    engine = engine_for(settings, blocks.n_usable, width)
     with job.progress.stage("shard"):
         partition = plan_partition(job, blocks, space, shard_rows, settings.seed)
         points = shard(

@@ -61,7 +61,7 @@ def plan_job(source: Source, settings: Settings, method: Method, options: Option
         source.n_features,
         n_shards,
         shard_rows,
-        engine_for(settings, shard_rows, width) if method.uses_graph else None,
+        engine_for(settings, n_rows, width) if method.uses_graph else None,
         min(n_rows, block_rows(source.n_features)) * source.n_features * BLOCK_BYTES_PER_VALUE,
         int(shard_rows * memory),
         int(n_rows * disk),

@@ -107,8 +107,8 @@ def plan_partition(job: Job, blocks: Blocks, space: Space, shard_rows: int, seed
     return build_partition(sample[firsts], n_shards, seed) if n_shards > 1 else None
 
 
-def engine_for(settings: Settings, shard_rows: int, width: int) -> str:
-    return choose_engine(shard_rows, width) if settings.engine == "auto" else settings.engine
+def engine_for(settings: Settings, n_rows: int, width: int) -> str:
+    return choose_engine(n_rows, width) if settings.engine == "auto" else settings.engine
 
 
 def shard(

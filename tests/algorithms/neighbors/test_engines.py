@@ -143,13 +143,15 @@ def test_a_pair_has_one_distance_in_every_shard(engine, width):
     ("n_rows", "width", "engine"),
     [
         (500_000, 2, "kdtree"),
-        (500_000, 8, "kdtree"),
+        (100_000_000, 6, "kdtree"),
+        (200_000, 8, "kdtree"),
+        (1_000_000, 8, "cells"),
         (10_000, 16, "kdtree"),
         (500_000, 12, "cells"),
         (50, 17, "cells"),
     ],
 )
-def test_the_tree_serves_few_dimensions_and_small_shards(n_rows, width, engine):
+def test_the_tree_serves_few_dimensions_and_small_jobs(n_rows, width, engine):
     assert neighbors.choose_engine(n_rows, width) == engine
 
 
