@@ -54,6 +54,11 @@ def insert_offers(
     for offer in range(len(targets)):
         target, distance, row = targets[offer], offered_distances[offer], rows[offers[offer]]
         place = last + 1
+        for held_at in range(last + 1):  # Both of a pair may have found the other.
+            if distances[target, held_at] == distance and rows[neighbors[target, held_at]] == row:
+                place = -1
+        if place < 0:
+            continue
         while place > 0:
             held = distances[target, place - 1]
             if held < distance or (held == distance and rows[neighbors[target, place - 1]] < row):

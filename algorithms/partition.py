@@ -17,6 +17,8 @@ from peakscale.algorithms.planes import best_plane
 LEEWAY = 0.08
 # What inexact border queries may expect to miss: a share of all links, and of those that leave the shard.
 MISSED_LINKS, MISSED_CROSSINGS = 0.012, 0.03
+# Where a link is also found if its other end asks, each end may miss this many times as much.
+MUTUAL_LEEWAY = 4
 
 
 def build_partition(sample: Floats, n_shards: int, seed: int) -> Arrays:
@@ -65,19 +67,21 @@ def shards_within(partition: Arrays, home: int, points: Floats, radii: Floats) -
 
 
 def border_queries(
-    partition: Arrays, home: int, points: Floats, radii: Floats, exact: bool
+    partition: Arrays, home: int, points: Floats, radii: Floats, exact: bool, mutual: bool = False
 ) -> tuple[Ints, Ints]:
     """(point, shard) pairs: where to send each row to repair its local list, whose end is at its radius.
 
-    Unless `exact`, the pairs least likely to yield a neighbour are left out.
+    Unless `exact`, the pairs least likely to yield a neighbour are left out: more of them if the search
+    is `mutual`, and so improves the lists of the rows that are found too.
     """
     if exact or not len(points):
         return shards_within(partition, home, points, radii)
     stride = 1 + len(points) // 2000
     chances = np.sort(_pairs(partition, home, points[::stride], radii[::stride], 1e-4)[2])
     allowed = min(MISSED_LINKS * len(radii[::stride]), MISSED_CROSSINGS * chances.sum())
-    least_chance = chances[np.searchsorted(np.cumsum(chances), allowed)] if len(chances) else 1e-4
-    return _pairs(partition, home, points, radii, min(float(least_chance), 0.05))[:2]
+    leeway = MUTUAL_LEEWAY if mutual else 1
+    least_chance = chances[np.searchsorted(np.cumsum(chances), leeway * allowed)] if len(chances) else 1e-4
+    return _pairs(partition, home, points, radii, min(float(least_chance), 0.05 * leeway))[:2]
 
 
 def _pairs(

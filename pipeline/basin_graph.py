@@ -55,7 +55,9 @@ def find_basins(data: Dataset, graph: Graph, k: int) -> Basins:
     _, halo_lists = job.send(
         _publish_lists, lists, graph.subscriptions, points.first_nodes, k, points.n_nodes
     )
-    climbed = job.map(_climb, lists, halo_lists, nearby, parents, points.first_nodes, k)
+    climbed = job.map(
+        _climb, lists, halo_lists, nearby, parents, points.first_nodes, k, id_dtype(points.n_nodes)
+    )
     del halo_lists, nearby
 
     peaks = climbed["peaks"]
@@ -108,7 +110,7 @@ def _lists_by_slot(lists: Arrays, halo_lists: Received, first_node: int, k: int)
 
 
 def _climb(
-    lists: Arrays, halo_lists: Received, nearby: Arrays, parents: Arrays, first_node: int, k: int
+    lists: Arrays, halo_lists: Received, nearby: Arrays, parents: Arrays, first_node: int, k: int, ids: Any
 ) -> dict[str, Any]:
     n_own = len(lists["neighbors"])
     by_slot = _lists_by_slot(lists, halo_lists, first_node, k)
@@ -120,7 +122,7 @@ def _climb(
     above = parents["parent"][peaks]
     return {
         "affinities": affinities,
-        "uphill": node_ids(uphill, lists["halo"], first_node, n_own),
+        "uphill": node_ids(uphill, lists["halo"], first_node, n_own).astype(ids),
         "peaks": {
             "node": peaks + first_node,
             "row": nearby["rows"][peaks],

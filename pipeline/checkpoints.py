@@ -35,7 +35,8 @@ class Checkpoints:
         return dict(entries)
 
     @contextmanager
-    def recording(self, step: str) -> Iterator[Callable[[int, Receipt], None]]:
+    def recording(self, step: str, spent: dict[int, list[str]]) -> Iterator[Callable[[int, Receipt], None]]:
+        """`spent` names the files that are of no more use once a task is on record."""
         pending: deque[tuple[int, Receipt]] = deque()
         ended = threading.Event()
         failures: list[Exception] = []
@@ -44,6 +45,7 @@ class Checkpoints:
             if batch := [pending.popleft() for _ in range(len(pending))]:
                 content = to_json(batch)
                 self._store.write_bytes(f"{step}-receipts-{checksum(content)}.json", content)
+                self._store.remove([name for index, _ in batch for name in spent.get(index, ())])
 
         def flush_in_time() -> None:
             # On a thread, since the next task may be hours from its end.

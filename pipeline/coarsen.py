@@ -16,7 +16,7 @@ from peakscale.algorithms.arrays import Arrays, Floats, Ints
 from peakscale.algorithms.basins import order_by
 from peakscale.algorithms.lists import distinct
 from peakscale.algorithms.merging import FLUX, FLUX_LEVEL, NODES, PEAK_ROW, TIE_BREAK
-from peakscale.pipeline.columns import Column, part_numbers
+from peakscale.pipeline.columns import Column, Spent, part_numbers
 from peakscale.pipeline.exchange import arrive, id_dtype, owners, reply, request, set_out
 from peakscale.pipeline.job import Fused, Job, Mail
 from peakscale.pipeline.mail import Inbox, Received
@@ -86,7 +86,7 @@ def _merge_round(
     del offers, moves, inbox, roots
     named_roots = reply(job, requests, moved["roots"])
     _, boundaries = job.send(_send_boundaries, links, named_roots, *shard)
-    return job.send(_absorb, members, boundaries, links, named_roots, moved["roots"], *shard)
+    return job.send(_absorb, members, boundaries, Spent(links), named_roots, moved["roots"], *shard)
 
 
 def _state(groups: Floats, links: Arrays, roots: Ints, starts: Ints) -> dict[str, Any]:

@@ -100,6 +100,13 @@ class Column(Parted):
         return np.sum(self.collect(), axis=0)
 
 
+class Spent(Column):
+    """A step's last use of a column, and of all else in its files: each goes once its task is on record."""
+
+    def __init__(self, column: Column) -> None:
+        super().__init__(column.parts, column.key, column.lease)
+
+
 def _concatenate(parts: list[Any]) -> Any:
     if isinstance(parts[0], dict):
         return {name: _concatenate([part[name] for part in parts]) for name in parts[0]}

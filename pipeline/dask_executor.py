@@ -29,6 +29,9 @@ LOOK_SECONDS = 2.0  # After this long with no result, ask the scheduler how the 
 PAUSED_SECONDS = 30.0
 WAIT_SECONDS = 300.0
 QUEUE_WAIT_SECONDS = 24 * 3600.0
+BUNDLE_TASKS = 8  # The most that share a Dask task, and so are lost together.
+BUNDLES_PER_THREAD = 8
+SUBMIT_BYTES = 2 << 20
 MEMORY_ADVICE = "Raise --memory-limit, or lower --threads or --shard-rows."
 
 
@@ -64,7 +67,8 @@ class DaskExecutor:
 
     def run(self, tasks: list[Task]) -> Iterator[tuple[int, Receipt]]:
         self._refuse_disconnected()
-        futures = dict(zip((task.index for task in tasks), self._submit(tasks), strict=True))
+        bundles = self._bundle(tasks)
+        futures = dict(enumerate(self._submit(bundles)))
         outcomes: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
 
         async def deliver(index: int) -> None:
@@ -83,24 +87,46 @@ class DaskExecutor:
                 if isinstance(outcome, BaseException):
                     raise self._explained(outcome)
                 futures.pop(index).release()  # Or Dask would compute it again when its worker dies.
-                yield index, outcome
+                yield from zip((task.index for task in bundles[index]), outcome, strict=True)
         finally:
             with suppress(RuntimeError):  # The client's loop may have closed.
                 delivery.cancel()
                 for future in futures.values():
                     future.release()
 
-    def _submit(self, tasks: list[Task]) -> list[Any]:
-        name = f"{tasks[0].function.__name__.strip('_')}-{uuid.uuid4().hex}"
-        keys = [(name, task.index) for task in tasks]
-        if not is_dask(tasks[0].arguments[0]):
-            return self.client.map(run_parcel, pack(tasks, self._probe, 0), key=keys, pure=False)
-        call = dask.delayed(run_parcel, pure=False)
-        nodes = [
-            call(dask.delayed(parcel, traverse=False, pure=False), task.arguments[0], dask_key_name=key)
-            for parcel, task, key in zip(pack(tasks, self._probe, 1), tasks, keys, strict=True)
-        ]
-        return self.client.compute(nodes)
+    def _bundle(self, tasks: list[Task]) -> list[list[Task]]:
+        """Many tasks go a few at a time, to spare the scheduler; the last go singly, to end together."""
+        if len(tasks) < 4 * BUNDLES_PER_THREAD or is_dask(tasks[0].arguments[0]):
+            return [[task] for task in tasks]
+        threads = sum(worker["nthreads"] for worker in self._workers()) or len(tasks)
+        bundles, start = [], 0
+        while start < len(tasks):
+            size = min(BUNDLE_TASKS, 1 + (len(tasks) - start) // (BUNDLES_PER_THREAD * threads))
+            bundles.append(tasks[start : start + size])
+            start += size
+        return bundles
+
+    def _submit(self, bundles: list[list[Task]]) -> list[Any]:
+        first = bundles[0][0]
+        name = f"{first.function.__name__.strip('_')}-{uuid.uuid4().hex}"
+        keys = [(name, bundle[0].index) for bundle in bundles]
+        if is_dask(first.arguments[0]):
+            call = dask.delayed(run_parcel, pure=False)
+            nodes = [
+                call(dask.delayed(parcel, traverse=False, pure=False), task.arguments[0], dask_key_name=key)
+                for parcel, (task,), key in zip(pack(bundles, self._probe, 1), bundles, keys, strict=True)
+            ]
+            return self.client.compute(nodes)
+        # In small lots, so that no message is large, and workers start while the rest is packed.
+        futures: list[Any] = []
+        lot, size = [], 0
+        for count, parcel in enumerate(pack(bundles, self._probe, 0), 1):
+            lot.append(parcel)
+            size += parcel.nbytes
+            if size > SUBMIT_BYTES or count == len(bundles):
+                futures += self.client.map(run_parcel, lot, key=keys[len(futures) : count], pure=False)
+                lot, size = [], 0
+        return futures
 
     def _next(self, outcomes: queue.SimpleQueue[tuple[int, Any]]) -> tuple[int, Any]:
         deaths = len(self._own.deaths) if self._own else 0

@@ -10,18 +10,18 @@ import numpy as np
 from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
 from peakscale.algorithms.lists import distinct, insert_offers, share_found
 from peakscale.algorithms.neighbors import is_exact, search, self_neighbors
+from peakscale.algorithms.neighbors.cells import Meeting, spans_abroad
 from peakscale.algorithms.partition import border_queries
 from peakscale.algorithms.sampling import stratified_positions
-from peakscale.pipeline.columns import Column
-from peakscale.pipeline.exchange import subscribe, take
+from peakscale.pipeline.columns import Column, Spent
+from peakscale.pipeline.exchange import id_dtype, subscribe, take
 from peakscale.pipeline.job import Job, Mail
 from peakscale.pipeline.mail import Received
 from peakscale.pipeline.shard import Points
 
 RECALL_SAMPLE = 200
-ANSWER_ENTRIES = (
-    1 << 22
-)  # Lists for other shards are mostly padding, so only this many entries exist at once.
+# Lists for other shards are mostly padding, so only this many entries exist at once.
+ANSWER_ENTRIES = 1 << 22
 
 
 @dataclass
@@ -49,11 +49,21 @@ def build_graph(job: Job, points: Points, k: int) -> Graph:
     assert points.engine is not None
     exact = is_exact(points.engine, points.n_nodes)
     shard = (points.index, points.coordinates, points.rows)
-    local, queries = job.send(_search_home, *shard, k, points.partition, points.shard_numbers, exact)
-    _, offers = job.send(_answer_queries, queries, *shard, points.first_nodes, k, exact)
-    del queries
-    merged = job.map(_merge_offers, local["neighbors"], local["distances"], points.rows, offers)
-    del local, offers
+    ids = id_dtype(points.origin.layout.n_rows)
+    local, queries = job.send(_search_home, *shard, k, points.partition, points.shard_numbers, exact, ids)
+    if points.partition is None:
+        merged = local
+    else:
+        if exact:
+            own, offers = job.send(_answer_queries, queries, *shard, points.first_nodes, k, ids)
+        else:
+            own, offers = job.send(
+                _meet, queries, *shard, local["radii"], points.starts, points.shard_numbers, k, ids
+            )
+        del queries
+        merged = job.map(_merge_offers, Spent(local), points.rows, offers, None if exact else Spent(own))
+        del own, offers
+    del local
     subscriptions = subscribe(job, points.starts, merged["halo"])
     recall = 1.0 if exact else _measure_recall(job, points, merged["distances"])
     return Graph(k, merged["neighbors"], merged["distances"], merged["halo"], subscriptions, recall)
@@ -78,43 +88,92 @@ def _search_exactly(
 
 
 def _search_home(
-    index: Arrays, points: Floats, rows: RowIds, k: int, partition: Arrays | None, shard: int, exact: bool
+    index: Arrays,
+    points: Floats,
+    rows: RowIds,
+    k: int,
+    partition: Arrays | None,
+    shard: int,
+    exact: bool,
+    ids: Any,
 ) -> dict[str, Any]:
     neighbors, distances = self_neighbors(index, points, rows, k, exact)
-    asking = to = np.empty(0, np.int32)
-    if partition is not None:
-        asking, to = border_queries(partition, shard, points, distances[:, -1], exact)
-    fields = {"point": points, "radius": distances[:, -1], "node": np.arange(len(points), dtype=np.int32)}
-    return {"neighbors": neighbors, "distances": distances, "mail": Mail(to, fields, pick=asking)}
+    lists = {"neighbors": neighbors, "distances": distances}
+    if partition is None:
+        return lists | {
+            "halo": np.empty(0, np.int64),
+            "mail": Mail(np.empty(0, np.int32), {"node": rows[:0]}),
+        }
+    radii = distances[:, -1].copy()
+    asking, to = border_queries(partition, shard, points, radii, exact, mutual=True)
+    fields = {"point": points, "radius": radii, "node": np.arange(len(points), dtype=np.int32)}
+    if not exact:
+        fields |= {"span": spans_abroad(index, radii) if len(points) else radii, "row": rows.astype(ids)}
+    return lists | {"radii": radii, "mail": Mail(to, fields, pick=asking)}
+
+
+def _offers(answers: list[Any], rows: RowIds, first_node: int, ids: Any) -> Mail:
+    """Each answer holds the shards and nodes that asked, the nodes found, and the distances."""
+    blank = [np.empty(0, dtype) for dtype in (np.int32, np.int32, np.int32, np.float32)]
+    to, targets, found, distances = map(np.concatenate, zip(blank, *answers, strict=True))
+    offers = {"node": found.astype(ids) + first_node, "row": rows.astype(ids)[found]}
+    return Mail(to, offers | {"target": targets, "distance": distances})
 
 
 def _answer_queries(
-    received: Received, index: Arrays, points: Floats, rows: RowIds, first_node: int, k: int, exact: bool
+    received: Received, index: Arrays, points: Floats, rows: RowIds, first_node: int, k: int, ids: Any
 ) -> Mail:
     answers = []
     step = 1 + ANSWER_ENTRIES // k
     for batch in received.batches():
-        for start in range(0, max(len(batch["node"]), 1), step):
+        for start in range(0, len(batch["node"]), step):
             queries = {name: values[start : start + step] for name, values in batch.items()}
-            found, distances = search(index, points, rows, queries["point"], k, queries["radius"], exact)
+            found, distances = search(index, points, rows, queries["point"], k, queries["radius"], exact=True)
             hits = np.flatnonzero(found >= 0)
             asked = hits // k
             answers.append(
                 (queries["sender"][asked], queries["node"][asked], found.take(hits), distances.take(hits))
             )
-    to, targets, found, distances = map(np.concatenate, zip(*answers, strict=True))
-    offers = {"node": found.astype(np.int64) + first_node, "row": rows[found]}
-    return Mail(to, offers | {"target": targets, "distance": distances})
+    return _offers(answers, rows, first_node, ids)
 
 
-def _merge_offers(neighbors: Ints, distances: Floats, rows: RowIds, received: Received) -> Arrays:
-    if not len(received):
-        return {"neighbors": neighbors, "distances": distances, "halo": np.empty(0, np.int64)}
+def _meet(
+    received: Received,
+    index: Arrays,
+    points: Floats,
+    rows: RowIds,
+    radii: Floats,
+    starts: RowIds,
+    shard: int,
+    k: int,
+    ids: Any,
+) -> dict[str, Any]:
+    """Answer approximate queries, and keep as offers to this shard's nodes those that came near them."""
+    answers, visitors = [], [np.empty((0, 2), ids)]
+    targets, turns, distances = np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32)
+    if len(points) and len(received):
+        meeting = Meeting(index, points, radii, k)
+        for batch in received.batches():
+            for asked, *finds in meeting.meet(batch["point"], batch["radius"], batch["span"]):
+                answers.append((batch["sender"][asked], batch["node"][asked], *finds))
+            visitors.append(
+                np.column_stack([starts[batch["sender"]] + batch["node"], batch["row"]]).astype(ids)
+            )
+        targets, turns, distances = meeting.own_finds()
+        del meeting
+    nodes, their_rows = np.concatenate(visitors).take(turns, axis=0).T
+    own = {"node": nodes.copy(), "row": their_rows.copy(), "target": targets, "distance": distances}
+    return own | {"mail": _offers(answers, rows, int(starts[shard]), ids)}
+
+
+def _merge_offers(lists: Arrays, rows: RowIds, received: Received, own: Arrays | None) -> Arrays:
     offers = received.read()
+    if own is not None:
+        offers = {name: np.concatenate([values, offers.pop(name)]) for name, values in own.items()}
     # Each offer has a slot of its own until it is known which are kept.
-    slots = np.arange(len(rows), len(rows) + len(received), dtype=np.int32)
+    slots = np.arange(len(rows), len(rows) + len(offers["row"]), dtype=np.int32)
     slot_rows = np.concatenate([rows, offers.pop("row")])
-    neighbors, distances = neighbors.copy(), distances.copy()
+    neighbors, distances = lists["neighbors"].copy(), lists["distances"].copy()
     insert_offers(neighbors, distances, slot_rows, offers["target"], slots, offers["distance"])
     outside = np.flatnonzero(neighbors >= len(rows))
     halo, places = distinct(offers["node"][neighbors.take(outside) - len(rows)])

@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from peakscale.pipeline.checkpoints import Checkpoints
-from peakscale.pipeline.columns import Column, Deferred, Lease, Parted, leaves, load, map_leaves
+from peakscale.pipeline.columns import Column, Deferred, Lease, Parted, Spent, leaves, load, map_leaves
 from peakscale.pipeline.executor import Executor, ThreadExecutor
 from peakscale.pipeline.mail import Inbox, Mail, Relays, forward
 from peakscale.pipeline.progress import Progress
@@ -91,7 +91,9 @@ class Job:
                 Task(function, _select(arguments, index), index, f"{key}-{index}", self.store, relays)
                 for index in missing
             ]
-            with self._checkpoints.recording(key) if self._checkpoints else nullcontext() as record:
+            last_uses = [a for a in arguments if isinstance(a, Spent) and not a.lease.pinned[0]]
+            spent = {index: _files([column.part(index) for column in last_uses]) for index in missing}
+            with self._checkpoints.recording(key, spent) if self._checkpoints else nullcontext() as record:
                 for index, receipt in self.executor.run(tasks):
                     receipts[index] = receipt
                     if record:

@@ -1,4 +1,4 @@
-"""A task as it travels to a Dask worker, and the checks that the worker makes around it."""
+"""Tasks as they travel to a Dask worker, and the checks that the worker makes around them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from distributed.protocol.pickle import dumps
 
 from peakscale.algorithms.errors import InputError, JobError, PeakscaleError
 from peakscale.pipeline.build import BUILD
-from peakscale.pipeline.columns import map_leaves
+from peakscale.pipeline.columns import leaves, map_leaves
 from peakscale.pipeline.executor import serial_blas
 from peakscale.pipeline.store import Store, listing_writes
 from peakscale.pipeline.task import Receipt, Task
@@ -38,11 +38,15 @@ class Parcel:
 
     build: str
     probe: bytes
-    task: bytes
-    arguments: list[Any]
+    tasks: list[tuple[bytes, list[Any]]]  # Each with its arguments.
+
+    @property
+    def nbytes(self) -> int:
+        parts = (leaf for _, arguments in self.tasks for argument in arguments for leaf in leaves(argument))
+        return sum(map(len, parts)) + sum(len(task) for task, _ in self.tasks)
 
 
-def pack(tasks: list[Task], probe: Probe | None, skipped: int) -> list[Parcel]:
+def pack(bundles: list[list[Task]], probe: Probe | None, skipped: int) -> Iterator[Parcel]:
     """Dask itself supplies the first `skipped` arguments."""
     packed: dict[int, bytes] = {}  # What the tasks share is packed, held and sent to the scheduler once.
 
@@ -51,18 +55,20 @@ def pack(tasks: list[Task], probe: Probe | None, skipped: int) -> list[Parcel]:
             packed[id(leaf)] = dumps(leaf)
         return packed[id(leaf)]
 
-    return [
-        Parcel(
-            BUILD,
-            pack_leaf(probe),
-            dumps(dataclasses.replace(task, arguments=[])),
-            [map_leaves(pack_leaf, argument) for argument in task.arguments[skipped:]],
-        )
-        for task in tasks
-    ]
+    def pack_task(task: Task) -> tuple[bytes, list[Any]]:
+        arguments = [map_leaves(pack_leaf, argument) for argument in task.arguments[skipped:]]
+        return dumps(dataclasses.replace(task, arguments=[])), arguments
+
+    return (Parcel(BUILD, pack_leaf(probe), list(map(pack_task, bundle))) for bundle in bundles)
 
 
-def run_parcel(parcel: Parcel, *computed: Any) -> Receipt | PeakscaleError:
+def _unpack(packed: bytes, arguments: list[Any]) -> Task:
+    task = pickle.loads(packed)
+    task.arguments = [map_leaves(pickle.loads, argument) for argument in arguments]
+    return task
+
+
+def run_parcel(parcel: Parcel, *computed: Any) -> list[Receipt] | PeakscaleError:
     """A failure that has a message is returned, so that Dask does not log it as a crash.
 
     Every release must keep this function's name and its first check.
@@ -76,10 +82,8 @@ def run_parcel(parcel: Parcel, *computed: Any) -> Receipt | PeakscaleError:
     try:
         probe = pickle.loads(parcel.probe)
         _refuse_unseen(probe, worker)
-        task = pickle.loads(parcel.task)
-        task.arguments = [map_leaves(pickle.loads, argument) for argument in parcel.arguments]
         with _leaving_no_litter(probe), _serial_blas.held():
-            return task.run(*computed)
+            return [_unpack(*packed).run(*computed) for packed in parcel.tasks]
     except PeakscaleError as error:
         if isinstance(error, InputError) and isinstance(error.__context__, FileNotFoundError):
             return JobError(f"{worker} cannot see the input: {error} Put it where every worker can read it.")

@@ -14,7 +14,7 @@ from peakscale.algorithms.fold import fold
 from peakscale.algorithms.neighbors import build_index, choose_engine
 from peakscale.algorithms.partition import build_partition, home_shards
 from peakscale.algorithms.space import Space, working_dtype
-from peakscale.pipeline.columns import Column, Each, part_numbers
+from peakscale.pipeline.columns import Column, Each, Spent, part_numbers
 from peakscale.pipeline.job import Job, Mail
 from peakscale.pipeline.mail import Received
 from peakscale.pipeline.options import Settings
@@ -121,12 +121,15 @@ def shard(
     weights: Floats | None = None,
     copies: int = 1,
 ) -> Points:
-    """With an engine, each shard is indexed too. Up to `copies` equal rows stay separate nodes."""
+    """With an engine, each shard is indexed too. Up to `copies` equal rows stay separate nodes.
+
+    The blocks' values are used up.
+    """
     starts = blocks.layout.starts
     block_weights = None if weights is None else Each(np.split(weights, starts[1:-1]))
     n_shards = 1 if partition is None else len(partition["offsets"]) + 1
     arguments = (
-        blocks.values,
+        Spent(blocks.values),
         blocks.layout.usable,
         Each(starts[:-1]),
         block_weights,

@@ -17,7 +17,7 @@ from peakscale.algorithms.neighbors.byte_product import (
     estimate_strip,
 )
 from peakscale.algorithms.neighbors.lanes import LANES
-from peakscale.algorithms.neighbors.request import Queries, Targets
+from peakscale.algorithms.neighbors.request import NO_RANK, Queries, Targets
 
 QUERY_ZERO = 64
 # Room for float32 rounding in a sum of squares.
@@ -33,6 +33,13 @@ class Blocks(NamedTuple):
     radii: Floats
     codes: Ints
     terms: Floats
+
+
+class Replies(NamedTuple):
+    """The stored points' own lists, which take in the queries that they meet, each under its rank."""
+
+    lists: Ints
+    ranks: Ints
 
 
 @inner_kernel
@@ -136,6 +143,14 @@ def _insert(lists: Ints, query: int, distance: float, rank: int) -> None:
         before = held
 
 
+@inner_kernel
+def _holds(lists: Ints, query: int, rank: int) -> bool:
+    found = 0
+    for at in range(query * lists.shape[1], (query + 1) * lists.shape[1], LANES):
+        found |= lanes.bits(lanes.load(lists, at) & NO_RANK == rank)
+    return found != 0
+
+
 @kernel
 def rank_lists(points: Floats, ranks: Ints, candidates: Ints, lists: Ints) -> None:
     for point in range(len(points)):
@@ -172,6 +187,14 @@ def _between(estimates: Floats, at: int, above: np.float32, most: np.float32) ->
     return lanes.bits((low <= most) & (low > above)) | lanes.bits((high <= most) & (high > above)) << LANES
 
 
+@inner_kernel
+def _within_limits(estimates: Floats, at: int, square: np.float32, limits: Floats, first: int) -> int:
+    """A bit for each of a strip's points whose own list the query may enter."""
+    low = lanes.load(estimates, at) + square <= lanes.load(limits, first)
+    high = lanes.load(estimates, at + LANES) + square <= lanes.load(limits, first + LANES)
+    return lanes.bits(low) | lanes.bits(high) << LANES
+
+
 @kernel
 def scan_blocks(
     blocks: Blocks,
@@ -182,19 +205,24 @@ def scan_blocks(
     lists: Ints,
     k: int,
     error: float,
+    replies: Replies,
     marks: Ints,
     visitors: Ints,
     tile: Ints,
     factors: Floats,
     estimates: Floats,
     hits: Ints,
+    limits: Floats,
 ) -> None:
     """Serve one block's visitors at a time, while it is cached. The arrays after `marks` are scratch."""
     width, rows, density = queries.points.shape[1], targets.rows, targets.density
+    theirs, mutual = replies.lists, len(replies.lists) > 0
     for block in range(len(blocks.origins)):
         first_strip, n_strips = blocks.strips[block], blocks.strips[block + 1] - blocks.strips[block]
         n_visitors = _list_visitors(visits, block, peaks, queries.density, visitors) if n_strips else 0
-        n_rows = 0
+        n_rows, first_point = 0, blocks.starts[block]
+        for point in range(first_point, blocks.starts[block + 1] if mutual and n_visitors else 0):
+            limits[point - first_point] = _limit(theirs, point, k, 0.0)
         for visitor in range(n_visitors):
             query, ahead = visitors[visitor], visitors[min(visitor + 4, n_visitors - 1)]
             for at in range(0, min(width, 512), LANES):
@@ -231,18 +259,28 @@ def scan_blocks(
                     n_hits = 0
                     for at in range(0, n_strips * STRIP, STRIP):
                         near = _between(estimates, start + at, done, cut)
+                        if mutual:
+                            near |= _within_limits(estimates, start + at, factors[row, 3], limits, at)
                         while near:
                             hits[n_hits] = at + lanes.lowest_bit(near)
-                            lanes.prefetch(targets.points, (blocks.starts[block] + hits[n_hits]) * width)
+                            lanes.prefetch(targets.points, (first_point + hits[n_hits]) * width)
                             n_hits, near = n_hits + 1, near & (near - 1)
                     for hit in range(n_hits):
-                        point = blocks.starts[block] + hits[hit]
+                        point = first_point + hits[hit]
                         counts = rows[point] != queries.rows[query]
                         if len(peaks):
                             counts = density[point] > queries.density[query] or (
                                 density[point] == queries.density[query] and rows[point] < queries.rows[query]
                             )
-                        if counts and estimates[row, hits[hit]] <= limit:
+                        if mutual:
+                            # A pair may meet twice, once as each side's query.
+                            if not _holds(lists, query, targets.ranks[point]):
+                                distance = _distance(queries.points, query, targets.points, point)
+                                _insert(lists, query, distance, targets.ranks[point])
+                                if not _holds(theirs, point, replies.ranks[query]):
+                                    _insert(theirs, point, distance, replies.ranks[query])
+                                    limits[hits[hit]] = _limit(theirs, point, k, 0.0)
+                        elif counts and estimates[row, hits[hit]] <= limit:
                             distance = _distance(queries.points, query, targets.points, point)
                             _insert(lists, query, distance, targets.ranks[point])
                             if n_hits > k + 3:  # Among few hits, waiting for the new limit costs more.

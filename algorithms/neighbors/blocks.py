@@ -8,7 +8,13 @@ lowered by its possible error, so where bytes cannot tell points apart they are 
 import numpy as np
 
 from peakscale.algorithms.arrays import Array, Floats, Ints
-from peakscale.algorithms.neighbors.block_kernels import Blocks, encode_blocks, rank_lists, scan_blocks
+from peakscale.algorithms.neighbors.block_kernels import (
+    Blocks,
+    Replies,
+    encode_blocks,
+    rank_lists,
+    scan_blocks,
+)
 from peakscale.algorithms.neighbors.byte_product import (
     SQUARE,
     STRIP,
@@ -38,6 +44,12 @@ def visit_all(n_blocks: int, n_queries: int) -> Ints:
     return np.full((-(-n_blocks // STRIP), n_queries), -1, np.int32)
 
 
+def visit_one(n_blocks: int, chosen: Ints) -> Ints:
+    visits = np.zeros((-(-n_blocks // STRIP), len(chosen)), np.int32)
+    visits[chosen // STRIP, np.arange(len(chosen))] = np.int32(1) << chosen % STRIP
+    return visits
+
+
 def start_lists(queries: Queries, k: int) -> Ints:
     """Empty lists of keys, widened to whole vectors."""
     lists = aligned((len(queries.limits), -(-k // LANES) * LANES), np.int64)
@@ -53,6 +65,15 @@ def read_lists(lists: Ints, k: int, targets: Targets) -> tuple[Ints, Floats]:
     return found, distances
 
 
+def entries(lists: Ints, k: int) -> tuple[Ints, Ints, Floats]:
+    """For lists that are mostly empty: the list, rank and distance of each entry."""
+    filled = np.flatnonzero(lists[:, 0].astype(np.int32) >= 0)
+    keys = lists.take(filled, axis=0)[:, :k].ravel()
+    held = np.flatnonzero(keys.astype(np.int32) >= 0)
+    keys = keys[held]
+    return filled.astype(np.int32)[held // k], keys.astype(np.int32), key_distances(keys)
+
+
 def key_distances(keys: Ints) -> Floats:
     return (keys >> 32).astype(np.int32).view(np.float32)
 
@@ -66,17 +87,18 @@ def scan(
     k: int,
     exact: bool,
     peaks: Floats | None = None,
+    replies: Replies | None = None,
 ) -> None:
     """Improve each query's list from the blocks that it visits. `peaks` is each block's highest density."""
     error = 1.01 * targets.points.shape[1] ** 0.5 if exact else LIKELY_ERROR
-    _run(blocks, targets, queries, visits, lists, k, error, peaks, np.empty((0, 0), np.int32))
+    _run(blocks, targets, queries, visits, lists, k, error, peaks, replies, np.empty((0, 0), np.int32))
 
 
 def within(blocks: Blocks, targets: Targets, queries: Queries) -> Ints:
     """Bits, laid out as visits are, for the points within about each query's radius. Strips must be full."""
     marks = np.zeros((len(blocks.codes), len(queries.points)), np.int32)
     visits = visit_all(len(blocks.origins), len(queries.points))
-    _run(blocks, targets, queries, visits, start_lists(queries, 1), 1, LIKELY_ERROR, None, marks)
+    _run(blocks, targets, queries, visits, start_lists(queries, 1), 1, LIKELY_ERROR, None, None, marks)
     return marks
 
 
@@ -100,6 +122,7 @@ def _run(
     k: int,
     error: float,
     peaks: Floats | None,
+    replies: Replies | None,
     marks: Ints,
 ) -> None:
     widest = int(np.diff(blocks.strips).max()) * STRIP
@@ -112,10 +135,12 @@ def _run(
         lists,
         k,
         error,
+        replies or Replies(np.empty((0, 0), np.int64), read_only(np.empty(0, np.int32))),
         marks,
         np.empty(len(queries.points) + TILE, np.int64),
         _tile(targets.points),
         np.zeros((TILE, 4), np.float32),
         aligned((TILE, widest), np.float32),
         np.empty(widest, np.int64),
+        aligned((widest,), np.float32),
     )

@@ -6,8 +6,11 @@ its last neighbour. It then scans each cell whose centre lies at a distance b wi
     b^2 - a^2 <= reach * r * (r + the home cell's mean radius)
 
 `reach` is measured when the index is built: the least that finds `RECALL` of a sample's true neighbours.
+Among the stored points themselves, a pair needs to meet from one side only, since a scan improves the lists
+of both. That takes a much shorter reach, and a third of the work.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +18,7 @@ import numpy as np
 from peakscale.algorithms.arrays import Arrays, Floats, Ints
 from peakscale.algorithms.kernel import inner_kernel, kernel
 from peakscale.algorithms.neighbors import blocks
-from peakscale.algorithms.neighbors.block_kernels import Blocks
+from peakscale.algorithms.neighbors.block_kernels import Blocks, Replies
 from peakscale.algorithms.neighbors.byte_product import STRIP
 from peakscale.algorithms.neighbors.lanes import read_only
 from peakscale.algorithms.neighbors.request import Queries, Targets, as_queries, as_targets, empty_lists
@@ -25,6 +28,9 @@ RECALL = 0.975
 SCAN_ALL_POINTS = 1500
 # Near duplicates need no reach. Where they are most of a shard, the other rows still do.
 LEAST_REACH = 0.2
+ONE_WAY, MUTUAL, ABROAD = range(3)  # An index has a reach for each kind of search.
+# Borders cut cells in two, and some pairs meet from one side only.
+ABROAD_MARGIN = 1.1
 CALIBRATION_QUERIES, CALIBRATION_NEIGHBORS = 256, 15
 SAMPLE_PER_CELL, LLOYD_STEPS = 24, 3
 CENTERS_PER_BLOCK = 8 * STRIP
@@ -65,19 +71,70 @@ def build(points: Floats, seed: int) -> tuple[Ints, Floats, Arrays]:
     index = cells._asdict() | {f"center_{name}": array for name, array in centers.coded._asdict().items()}
     index["depths"] = depths[order]
     index["mean_radii"] = np.bincount(homes, depths, len(sizes)) / np.maximum(sizes, 1)
-    index["reach"] = np.array([_calibrate(index, ordered, rng) if len(points) > SCAN_ALL_POINTS else np.inf])
+    index["reach"] = _calibrate(index, ordered, rng) if len(points) > SCAN_ALL_POINTS else np.full(3, np.inf)
     return order, ordered, index
 
 
 def self_neighbors(
     index: Arrays, targets: Targets, queries: Queries, k: int, exact: bool
 ) -> tuple[Ints, Floats]:
-    found, distances = empty_lists(len(queries.points), k)
-    homes = _stored_homes(index)
-    for part in _batches(queries.points, BATCH_BYTES, k):
-        lists = _probe(index, targets, queries.take(part), homes[part], index["depths"][part], k, exact)
-        found[part], distances[part] = blocks.read_lists(lists, k, targets)
+    cells, homes, reach = _stored_blocks(index), _stored_homes(index), index["reach"][MUTUAL]
+    exact, n_cells = exact or reach == np.inf, len(cells.origins)
+    lists, parts = blocks.start_lists(queries, k), _batches(queries.points, BATCH_BYTES, k)
+    for part in parts:
+        blocks.scan(
+            cells, targets, queries.take(part), blocks.visit_one(n_cells, homes[part]), lists[part], k, exact
+        )
+    spans = (
+        None if exact else _spans(index, homes, index["depths"], blocks.key_distances(lists[:, k - 1]), reach)
+    )
+    for part in parts:
+        asked, visits, replies = queries.take(part), ~blocks.visit_one(n_cells, homes[part]), None
+        if spans is not None:
+            visits &= _stored_centers(index).within(asked.points, spans[part])
+            replies = Replies(lists, targets.ranks[part])
+        blocks.scan(cells, targets, asked, visits, lists[part], k, exact, replies=replies)
+    found, distances = np.empty((len(lists), k), np.int32), np.empty((len(lists), k), np.float32)
+    for part in parts:
+        found[part], distances[part] = blocks.read_lists(lists[part], k, targets)
     return found, distances
+
+
+def spans_abroad(index: Arrays, radii: Floats) -> Floats:
+    """How near a centre of another shard must be for each point to scan its cell."""
+    if index["reach"][ABROAD] == np.inf:
+        return np.full(len(radii), np.inf, np.float32)
+    return _spans(index, _stored_homes(index), index["depths"], radii, index["reach"][ABROAD]).astype(
+        np.float32
+    )
+
+
+class Meeting:
+    """A shard's points meet those of other shards, and each side finds neighbours among the other."""
+
+    def __init__(self, index: Arrays, points: Floats, radii: Floats, k: int) -> None:
+        self._index, self._k, self._n_met = index, k, 0
+        self._targets = as_targets(points, index["ranks"], index["by_rank"])
+        self._lists = blocks.start_lists(as_queries(points, radii), k)
+
+    def meet(self, points: Floats, radii: Floats, spans: Floats) -> Iterator[tuple[Ints, Ints, Floats]]:
+        """The visitors' finds within their radii, in batches: the visitor, the point and the distance."""
+        cells, centers = _stored_blocks(self._index), _stored_centers(self._index)
+        if self._index["reach"][ABROAD] == np.inf:
+            spans = np.full(len(spans), np.inf)
+        for part in _batches(points, BATCH_BYTES, self._k):
+            queries = as_queries(points[part], radii[part])
+            lists, visits = blocks.start_lists(queries, self._k), centers.within(queries.points, spans[part])
+            numbers = read_only(np.arange(self._n_met, self._n_met + len(lists)), np.int32)
+            replies = Replies(self._lists, numbers)
+            blocks.scan(cells, self._targets, queries, visits, lists, self._k, exact=False, replies=replies)
+            self._n_met += len(lists)
+            visitors, ranks, distances = blocks.entries(lists, self._k)
+            yield visitors + part.start, self._targets.by_rank[ranks], distances
+
+    def own_finds(self) -> tuple[Ints, Ints, Floats]:
+        """The point, the visitor by its turn among all that came, and the distance."""
+        return blocks.entries(self._lists, self._k)
 
 
 def search(index: Arrays, targets: Targets, queries: Queries, k: int, exact: bool) -> tuple[Ints, Floats]:
@@ -94,24 +151,19 @@ def search(index: Arrays, targets: Targets, queries: Queries, k: int, exact: boo
 def _probe(
     index: Arrays, targets: Targets, queries: Queries, homes: Ints, depths: Floats, k: int, exact: bool
 ) -> Ints:
-    cells, reach = _stored_blocks(index), index["reach"][0]
+    cells, reach = _stored_blocks(index), index["reach"][ONE_WAY]
     exact = exact or reach == np.inf
     peaks = None
     if len(targets.density):
         peaks, filled = np.zeros(len(cells.origins)), np.diff(cells.starts) > 0
         peaks[filled] = np.maximum.reduceat(targets.density, cells.starts[:-1][filled])
     lists = blocks.start_lists(queries, k)
-    at_home = homes // STRIP, np.arange(len(homes))
-    home_bits = np.int32(1) << homes % STRIP
-    visits = blocks.visit_all(len(cells.origins), len(homes))
-    home_visits = np.zeros_like(visits)
-    home_visits[at_home] = home_bits
-    blocks.scan(cells, targets, queries, home_visits, lists, k, exact, peaks)
+    at_home = blocks.visit_one(len(cells.origins), homes)
+    blocks.scan(cells, targets, queries, at_home, lists, k, exact, peaks)
+    visits = ~at_home
     if not exact:
-        bounds = blocks.key_distances(lists[:, k - 1])
-        room = reach * _scale(index, homes, bounds)
-        visits = _stored_centers(index).within(queries.points, np.sqrt(depths.astype(np.float64) ** 2 + room))
-    visits[at_home] &= ~home_bits
+        spans = _spans(index, homes, depths, blocks.key_distances(lists[:, k - 1]), reach)
+        visits &= _stored_centers(index).within(queries.points, spans)
     blocks.scan(cells, targets, queries, visits, lists, k, exact, peaks)
     return lists
 
@@ -120,22 +172,40 @@ def _scale(index: Arrays, homes: Ints, bounds: Floats) -> Floats:
     return bounds * (bounds + index["mean_radii"][homes])
 
 
-def _calibrate(index: Arrays, points: Floats, rng: np.random.Generator) -> float:
+def _spans(index: Arrays, homes: Ints, depths: Floats, bounds: Floats, reach: float) -> Floats:
+    return np.sqrt(depths.astype(np.float64) ** 2 + reach * _scale(index, homes, bounds))
+
+
+def _calibrate(index: Arrays, points: Floats, rng: np.random.Generator) -> Floats:
     cells, targets, k = _stored_blocks(index), as_targets(points), CALIBRATION_NEIGHBORS
+    homes = _stored_homes(index)
+
+    def search_home(members: Ints) -> tuple[Queries, Ints, Floats]:
+        queries = as_queries(points[members], rows=members)
+        lists = blocks.start_lists(queries, k)
+        blocks.scan(
+            cells, targets, queries, blocks.visit_one(len(cells.origins), homes[members]), lists, k, False
+        )
+        return queries, lists, _scale(index, homes[members], blocks.read_lists(lists, k, targets)[1][:, -1])
+
+    def needed(members: Ints, scales: Floats, others: Ints) -> Floats:
+        gaps = cells.origins[homes[others]] - points[members]
+        return (np.einsum("ij,ij->i", gaps, gaps) - index["depths"][members] ** 2) / np.maximum(scales, 1e-30)
+
     sample = np.sort(rng.choice(len(points), CALIBRATION_QUERIES, replace=False))
-    queries, all_homes = as_queries(points[sample], rows=sample), _stored_homes(index)
-    homes = all_homes[sample]
-    lists = blocks.start_lists(queries, k)
-    visits = np.zeros_like(blocks.visit_all(len(cells.origins), len(sample)))
-    visits[homes // STRIP, np.arange(len(sample))] = np.int32(1) << homes % STRIP
-    blocks.scan(cells, targets, queries, visits, lists, k, exact=False)
-    scales = _scale(index, homes, blocks.read_lists(lists, k, targets)[1][:, -1])
-    blocks.scan(cells, targets, queries, ~visits, lists, k, exact=False)
-    room = np.empty((len(sample), k))
-    for column, found in enumerate(blocks.read_lists(lists, k, targets)[0].T):
-        gaps = cells.origins[all_homes[found]] - queries.points
-        room[:, column] = np.einsum("ij,ij->i", gaps, gaps) - index["depths"][sample] ** 2
-    return max(float(np.quantile(room / np.maximum(scales, 1e-30)[:, None], RECALL)), LEAST_REACH)
+    queries, lists, scales = search_home(sample)
+    blocks.scan(
+        cells, targets, queries, ~blocks.visit_one(len(cells.origins), homes[sample]), lists, k, False
+    )
+    found, distances = blocks.read_lists(lists, k, targets)
+    found_scales = search_home(found.ravel())[2].reshape(found.shape)
+    there = np.array([needed(sample, scales, found[:, column]) for column in range(k)])
+    back = np.array([needed(found[:, column], found_scales[:, column], sample) for column in range(k)])
+    one_way = max(float(np.quantile(there, RECALL)), LEAST_REACH)
+    mutual = max(float(np.quantile(np.minimum(there, back), RECALL)), 0.75 * LEAST_REACH)
+    # Abroad, a point is bounded by its whole shard, and so more tightly than by its home cell.
+    tighter = np.median(scales / np.maximum(_scale(index, homes[sample], distances[:, -1]), 1e-30))
+    return np.array([one_way, mutual, ABROAD_MARGIN * mutual * np.clip(tighter, 1, 4)])
 
 
 def _kmeans(points: Floats, n_cells: int, rng: np.random.Generator) -> Floats:

@@ -56,6 +56,19 @@ def test_no_workers_is_an_error_in_the_end_but_a_late_one_is_used(cluster, tmp_p
     assert count(job_on(DaskExecutor(cluster.client), tmp_path), tmp_path).sum() == 10_000
 
 
+def test_many_tasks_share_a_few_small_messages(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(dask_executor, "SUBMIT_BYTES", 20_000)
+    cluster.scale(1)
+    cluster.client.wait_for_workers(1)
+    lots, submit = [], cluster.client.map
+    monkeypatch.setattr(
+        cluster.client, "map", lambda run, lot, **how: lots.append(lot) or submit(run, lot, **how)
+    )
+    job = job_on(DaskExecutor(cluster.client), tmp_path)
+    assert job.map(abs, Each(range(200))).gather().tolist() == list(range(200))
+    assert 1 < len(lots) < sum(map(len, lots)) < 50
+
+
 def test_workers_that_have_all_paused_are_named(cluster, tmp_path):
     cluster.scale(1)
     cluster.client.wait_for_workers(1)

@@ -38,11 +38,14 @@ def test_exact_lists_ignore_the_sharding_even_among_ties(width, n_rows, n_shards
 
 @pytest.mark.parametrize("n_shards", [1, 16])
 def test_recall_is_high_and_is_reported_truly(n_shards):
-    points, _ = blobs(32_000, 20)
+    points, _ = blobs(32_000, 20, n_clusters=2)
     graph, lists = graph_of(points, shard_rows=len(points) // n_shards)
     recall = recall_by_row(points, lists["indices"], np.arange(0, len(points), 64)).mean()
     assert 0.95 < recall < 1
     assert graph.recall == pytest.approx(recall, abs=0.012)
+    assert (np.diff(np.sort(lists["indices"]), axis=1) > 0).all()  # Not twice, though both sides found it.
+    lengths = np.linalg.norm(points[lists["indices"]] - points[:, None], axis=2)
+    np.testing.assert_allclose(lists["distances"], lengths, rtol=1e-4)
 
 
 @pytest.mark.parametrize("n_shards", [1, 2, 16])

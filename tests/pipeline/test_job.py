@@ -3,9 +3,9 @@ import pyarrow as pa
 import pytest
 
 from peakscale.pipeline import mail
-from peakscale.pipeline.columns import Each
+from peakscale.pipeline.columns import Each, Spent
 from peakscale.pipeline.executor import ThreadExecutor
-from peakscale.pipeline.job import Job, Mail
+from peakscale.pipeline.job import Fused, Job, Mail
 from peakscale.pipeline.store import Store
 
 
@@ -60,6 +60,27 @@ def test_results_are_arrow_files_and_go_when_spent(tmp_path):
     del first
     assert job.map(np.sum, second).total() == -long_array(0).sum() - long_array(1).sum()
     assert not any(file.exists() for file in files)
+
+
+def test_spent_parts_go_within_the_step_and_a_rerun_has_the_rest(tmp_path):
+    calls = []
+
+    def flaky(values):
+        calls.append(values[0])
+        if calls == [0, -1, -2]:
+            raise RuntimeError("lost")
+        return values.sum()
+
+    def run():
+        job = Job(store=Store.at(tmp_path))
+        arrays = job.map(long_array, Each(range(4)))
+        return job.map(flaky, Spent(job.map(np.copy, Fused(np.negative, arrays)))).total()
+
+    with pytest.raises(RuntimeError):
+        run()
+    assert len(list(tmp_path.glob("*copy*.arrow"))) == 2
+    assert run() == -sum(long_array(number).sum() for number in range(4))
+    assert not list(tmp_path.glob("*copy*.arrow"))
 
 
 def test_a_rerun_repeats_only_what_was_missing(tmp_path):
