@@ -61,7 +61,7 @@ def coarsen(job: Job, tables: Tables, n_nodes: int, dimension: float) -> Cells:
     by_row = np.argsort(left["groups"][:, PEAK_ROW])
     numbers = np.argsort(by_row)
     # The graph is connected, so its ends name every group that is left.
-    ends, summed = merging.contract(distinct(left["ends"])[1], left["boundaries"], numbers, n_groups)
+    ends, summed = merging.contract(distinct(left["ends"])[1], _widen(left["boundaries"]), numbers, n_groups)
     order = order_by(ends[:, 1], n_groups)
     of_basin = job.map(_number_cells, state["roots"], left["ids"], numbers.astype(np.int32))
     return Cells(
@@ -96,8 +96,17 @@ def _state(groups: Floats, links: Arrays, roots: Ints, starts: Ints) -> dict[str
     return {"groups": groups[live], "live": live, "roots": roots, "links": links, "mail": mail}
 
 
+def _halve(values: Floats) -> Ints:
+    """The upper half of each float64: all of its range and six digits, for the table that fills the disk."""
+    return np.right_shift(values.view(np.uint64), 32, out=np.empty(values.shape, np.uint32), casting="unsafe")
+
+
+def _widen(halves: Ints) -> Floats:
+    return np.left_shift(halves, 32, dtype=np.uint64).view(np.float64)
+
+
 def first_state(tables: Arrays, named: Ints, starts: Ints, shard: int) -> dict[str, Any]:
-    links = {"named": named, "ends": tables["ends"], "boundaries": tables["boundaries"]}
+    links = {"named": named, "ends": tables["ends"], "boundaries": _halve(tables["boundaries"])}
     return _state(tables["groups"], links, np.arange(starts[shard], starts[shard + 1]), starts)
 
 
@@ -109,14 +118,14 @@ def _profiles(groups: Floats, live: Ints, starts: Ints, shard: int, n_nodes: int
 
 
 def _offer_moves(links: Arrays, profiles: Floats, starts: Ints, limit: float) -> Mail:
-    choices = merging.choose(links["ends"], links["boundaries"], profiles, limit)
+    choices = merging.choose(links["ends"], _widen(links["boundaries"]), profiles, limit)
     group = links["named"][choices.group]
     offers = {
         "group": group,
         "to": np.where(choices.is_smaller, links["named"][choices.other], group),
         "cost": choices.cost,
         "tie_break": profiles[choices.other, TIE_BREAK],
-        "crossed": links["boundaries"][choices.boundary, :2] * choices.is_smaller[:, None],
+        "crossed": _widen(links["boundaries"][choices.boundary, :2]) * choices.is_smaller[:, None],
     }
     return Mail(owners(starts, group), offers)
 
@@ -171,13 +180,15 @@ def _absorb(
     )
     boundaries = np.concatenate([links["boundaries"].take(staying, axis=0), arrived.pop("boundary")])
     del staying, places, arrived
-    bits = boundaries.view(np.uint64)
-    order = np.argsort(bits[:, 0] + 3 * bits[:, FLUX] + 5 * bits[:, FLUX_LEVEL])
-    del bits
-    ends, boundaries = ends.take(order, axis=0), boundaries.take(order, axis=0)
+    flux_first = np.left_shift(boundaries[:, FLUX], 32, dtype=np.uint64)
+    order = np.argsort(flux_first + (boundaries[:, FLUX_LEVEL] + 0x9E3779B1 * boundaries[:, 0]))
+    del flux_first
+    ends, boundaries = ends.take(order, axis=0), _widen(boundaries.take(order, axis=0))
     ends, boundaries = merging.contract(ends, boundaries, np.arange(len(named)), len(named))
     used, ends = distinct(ends)
-    return _state(groups, {"named": named[used], "ends": ends, "boundaries": boundaries}, roots, starts)
+    return _state(
+        groups, {"named": named[used], "ends": ends, "boundaries": _halve(boundaries)}, roots, starts
+    )
 
 
 def _leftovers(state: dict[str, Any], starts: Ints, shard: int) -> Arrays:
