@@ -17,9 +17,10 @@ from peakscale.algorithms.neighbors.byte_product import (
     estimate_strip,
 )
 from peakscale.algorithms.neighbors.lanes import LANES
-from peakscale.algorithms.neighbors.request import NO_RANK, Queries, Targets
+from peakscale.algorithms.neighbors.request import Queries, Targets
 
 QUERY_ZERO = 64
+LAST_KEY = 2**63 - 1
 # Room for float32 rounding in a sum of squares.
 SHRINK = 1 - 2e-5
 
@@ -136,19 +137,13 @@ def _distance(first: Floats, i: int, second: Floats, j: int) -> float:
 @inner_kernel
 def _insert(lists: Ints, query: int, distance: float, rank: int) -> None:
     key = np.int64(lanes.reinterpret(distance, np.int32)) << 32 | rank
-    before = lanes.splat(np.int64(0))
+    before, repeated = lanes.splat(np.int64(0)), 0
     for at in range(query * lists.shape[1], (query + 1) * lists.shape[1], LANES):
         held = lanes.load(lists, at)
-        lanes.store(lists, at, lanes.minimum(held, lanes.maximum(lanes.shift_up(before, held), key)))
+        repeated |= lanes.bits(held == key)  # A pair may meet twice, once as each side's query.
+        fresh = key | -np.int64(repeated != 0) & LAST_KEY
+        lanes.store(lists, at, lanes.minimum(held, lanes.maximum(lanes.shift_up(before, held), fresh)))
         before = held
-
-
-@inner_kernel
-def _holds(lists: Ints, query: int, rank: int) -> bool:
-    found = 0
-    for at in range(query * lists.shape[1], (query + 1) * lists.shape[1], LANES):
-        found |= lanes.bits(lanes.load(lists, at) & NO_RANK == rank)
-    return found != 0
 
 
 @kernel
@@ -211,6 +206,7 @@ def scan_blocks(
     tile: Ints,
     factors: Floats,
     estimates: Floats,
+    near_strips: Ints,
     hits: Ints,
     limits: Floats,
 ) -> None:
@@ -256,31 +252,33 @@ def scan_blocks(
                 if limit == np.inf:
                     cut = _first_cut(estimates, start, start + n_strips * STRIP, k)
                 while done < cut:
-                    n_hits = 0
+                    n_hits = n_near = 0
                     for at in range(0, n_strips * STRIP, STRIP):
                         near = _between(estimates, start + at, done, cut)
                         if mutual:
                             near |= _within_limits(estimates, start + at, factors[row, 3], limits, at)
+                        near_strips[n_near] = at << STRIP | near
+                        n_near += near != 0  # No branch: it would be a coin toss.
+                    for strip in range(n_near):
+                        at, near = near_strips[strip] >> STRIP, near_strips[strip] & (1 << STRIP) - 1
                         while near:
                             hits[n_hits] = at + lanes.lowest_bit(near)
                             lanes.prefetch(targets.points, (first_point + hits[n_hits]) * width)
                             n_hits, near = n_hits + 1, near & (near - 1)
                     for hit in range(n_hits):
                         point = first_point + hits[hit]
+                        if mutual:
+                            distance = _distance(queries.points, query, targets.points, point)
+                            _insert(lists, query, distance, targets.ranks[point])
+                            _insert(theirs, point, distance, replies.ranks[query])
+                            limits[hits[hit]] = _limit(theirs, point, k, 0.0)
+                            continue
                         counts = rows[point] != queries.rows[query]
                         if len(peaks):
                             counts = density[point] > queries.density[query] or (
                                 density[point] == queries.density[query] and rows[point] < queries.rows[query]
                             )
-                        if mutual:
-                            # A pair may meet twice, once as each side's query.
-                            if not _holds(lists, query, targets.ranks[point]):
-                                distance = _distance(queries.points, query, targets.points, point)
-                                _insert(lists, query, distance, targets.ranks[point])
-                                if not _holds(theirs, point, replies.ranks[query]):
-                                    _insert(theirs, point, distance, replies.ranks[query])
-                                    limits[hits[hit]] = _limit(theirs, point, k, 0.0)
-                        elif counts and estimates[row, hits[hit]] <= limit:
+                        if counts and estimates[row, hits[hit]] <= limit:
                             distance = _distance(queries.points, query, targets.points, point)
                             _insert(lists, query, distance, targets.ranks[point])
                             if n_hits > k + 3:  # Among few hits, waiting for the new limit costs more.
