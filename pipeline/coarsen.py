@@ -1,7 +1,8 @@
 """Rounds of merging on the workers, until what is left of the basin graph fits the client.
 
 A group keeps the id and the shard of the basin that the others joined; their rows of the table become zeros.
-Every float sum is taken in an order that the sharding does not affect.
+The sharding does not affect a sum: groups are added in the order of their peaks, and boundaries are stored
+with 32 bits to spare, so that theirs are exact unless the terms differ a billionfold.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from peakscale.algorithms import merging
 from peakscale.algorithms.arrays import Arrays, Floats, Ints
 from peakscale.algorithms.basins import order_by
 from peakscale.algorithms.lists import distinct
-from peakscale.algorithms.merging import FLUX, FLUX_LEVEL, NODES, PEAK_ROW, TIE_BREAK
+from peakscale.algorithms.merging import NODES, PEAK_ROW, TIE_BREAK
 from peakscale.pipeline.columns import Column, Spent, part_numbers
 from peakscale.pipeline.exchange import arrive, id_dtype, owners, reply, request, set_out
 from peakscale.pipeline.job import Fused, Job, Mail
@@ -180,11 +181,7 @@ def _absorb(
     )
     boundaries = np.concatenate([links["boundaries"].take(staying, axis=0), arrived.pop("boundary")])
     del staying, places, arrived
-    flux_first = np.left_shift(boundaries[:, FLUX], 32, dtype=np.uint64)
-    order = np.argsort(flux_first + (boundaries[:, FLUX_LEVEL] + 0x9E3779B1 * boundaries[:, 0]))
-    del flux_first
-    ends, boundaries = ends.take(order, axis=0), _widen(boundaries.take(order, axis=0))
-    ends, boundaries = merging.contract(ends, boundaries, np.arange(len(named)), len(named))
+    ends, boundaries = merging.contract(ends, _widen(boundaries), np.arange(len(named)), len(named))
     used, ends = distinct(ends)
     return _state(
         groups, {"named": named[used], "ends": ends, "boundaries": _halve(boundaries)}, roots, starts
