@@ -55,9 +55,12 @@ class Lease:
     """Keeps a step's files: the job deletes them once no handle holds their lease."""
 
     pinned: list[bool] = field(default_factory=lambda: [False])
+    whole: Lease | None = None  # For one entry of a dict: the lease on the files that the entries share.
 
     def pin(self) -> None:
         self.pinned[0] = True
+        if self.whole:
+            self.whole.pin()
 
 
 @dataclass(eq=False, repr=False)
@@ -67,6 +70,7 @@ class Column(Parted):
     parts: list[Any]
     key: str = ""
     lease: Lease = field(default_factory=Lease)
+    entry_leases: dict[str, Lease] = field(default_factory=dict)  # On the files that hold one entry alone.
 
     def __len__(self) -> int:
         return len(self.parts)
@@ -75,7 +79,8 @@ class Column(Parted):
         return self.parts[index]
 
     def __getitem__(self, name: str) -> Column:
-        return Column([part[name] for part in self.parts], f"{self.key}/{name}", self.lease)
+        lease = self.entry_leases.get(name, self.lease)
+        return Column([part[name] for part in self.parts], f"{self.key}/{name}", lease)
 
     def sizes(self) -> Array:
         """The length of each part, without reading any."""
@@ -88,7 +93,8 @@ class Column(Parted):
         )
         if stored is None:
             return [load(part) for part in self.parts]
-        self.lease.pin()  # A resumed job will read them again.
+        for lease in (self.lease, *self.entry_leases.values()):
+            lease.pin()  # A resumed job will read them again.
         return stored.store.each(load, self.parts)
 
     def gather(self) -> Any:
@@ -104,7 +110,7 @@ class Spent(Column):
     """A step's last use of a column, and of all else in its files: each goes once its task is on record."""
 
     def __init__(self, column: Column) -> None:
-        super().__init__(column.parts, column.key, column.lease)
+        super().__init__(column.parts, column.key, column.lease, column.entry_leases)
 
 
 def _concatenate(parts: list[Any]) -> Any:

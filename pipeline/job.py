@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import weakref
+from collections import Counter
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
@@ -102,7 +103,7 @@ class Job:
         parts = [part for index in range(count) for part in receipts[index]]
         values = Column([part["value"] for part in parts], key)
         if self.store:
-            self._lend(values.lease, _files(values.parts))
+            self._lend_by_entry(values)
         return values, [part["mail"] for part in parts]
 
     def _broadcast(self, arguments: tuple[Any, ...], key: str, lease: Lease) -> tuple[Any, ...]:
@@ -120,6 +121,18 @@ class Job:
             placed = tuple(map_leaves(place, argument) for argument in arguments)
         self._lend(lease, [name for name in _files(list(placed)) if name == writer.file])
         return placed
+
+    def _lend_by_entry(self, values: Column) -> None:
+        shared = set(_files(values.parts))
+        if values.parts and isinstance(values.parts[0], dict):
+            files = {name: _files([part[name] for part in values.parts]) for name in values.parts[0]}
+            users = Counter(file for held in files.values() for file in held)
+            for name, held in files.items():
+                if alone := [file for file in held if users[file] == 1]:
+                    values.entry_leases[name] = Lease(whole=values.lease)
+                    self._lend(values.entry_leases[name], alone)
+                    shared.difference_update(alone)
+        self._lend(values.lease, list(shared))
 
     def _lend(self, lease: Lease, files: list[str]) -> None:
         if files:

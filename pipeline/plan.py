@@ -71,12 +71,18 @@ def plan_job(source: Source, settings: Settings, method: Method, options: Option
 def _bytes_per_row(width: int, k: int, n_shards: int, merges_basins: bool) -> tuple[float, float]:
     """A task's memory and the job's disk, each in the stage where it peaks."""
     point = width * working_dtype(width).itemsize
-    # With more dimensions, more of a list's entries lead to other basins.
-    boundaries = k * min(44, 6 + 2.3 * width) if merges_basins else 0
-    border_copies = 0.55 * math.log2(n_shards) * min(1, width / 24) ** 2 if k else 0
-    sharding, searching = 4 * width + 2 * point + 70, (1.3 + border_copies) * point + 17 * k + 70
-    merging = 1.2 * point + 8 * k + boundaries + 40
-    return max(2.5 * point + 28 * k, 1.8 * boundaries + 10 * k), max(sharding, searching, merging)
+    held = point + width + 72  # With its index, and the way back to the input.
+    # The other shards that a row asks.
+    queries = min(0.125 * n_shards**0.7 * min(1, width / 24) ** 1.2, n_shards - 1) if k else 0
+    searching = held + 8 * k + queries * (point + 16 + 5.5 * k)
+    writing = held + 8 * k + 100
+    memory, disk = 2.5 * point + 28 * k, max(held + point + 16, searching, writing)
+    if merges_basins:
+        # With more dimensions, more of a list's entries lead to other basins.
+        boundaries = k * min(9, 2 + 0.45 * width)
+        memory = max(memory, 9 * boundaries)
+        disk = max(disk, held + 12 * k + 25 + boundaries * (1 + 0.9 * min(queries, 3)))
+    return memory, disk
 
 
 def size_text(count: float) -> str:

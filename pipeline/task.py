@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from peakscale.algorithms.errors import JobError
-from peakscale.pipeline.columns import load, map_leaves
+from peakscale.pipeline.columns import leaves, load, map_leaves
 from peakscale.pipeline.mail import Mail, Relays, post
-from peakscale.pipeline.store import Store, array_writer
+from peakscale.pipeline.store import ArrayWriter, Store, array_writer
 
 INLINE_BYTES = 8192  # Smaller results travel in the receipt, and cost no file.
+OWN_FILE_BYTES = 1 << 20  # A larger entry of a dict has a file of its own, and so can go before the others.
 
 Receipt = list[dict[str, Any]]  # Per output part: its "value" and, if it sent any, its "mail".
 
@@ -63,9 +64,20 @@ class Task:
         if self.store is None:
             return {"value": value, "mail": mail and post(mail, self.index, None, None)}
         with array_writer(self.store, self.stem) as writer:
-            value = map_leaves(
-                lambda array: writer.add(array) if array.nbytes > INLINE_BYTES else array.copy(), value
-            )
+            if isinstance(value, dict):
+                value = {name: self._write_entry(entry, writer) for name, entry in value.items()}
+            else:
+                value = _write(value, writer)
         # Mail has a file of its own, since it is spent sooner.
         with array_writer(self.store, f"{self.stem}-mail") as writer:
             return {"value": value, "mail": mail and post(mail, self.index, writer, self.relays)}
+
+    def _write_entry(self, entry: Any, shared: ArrayWriter) -> Any:
+        if sum(array.nbytes for array in leaves(entry)) <= OWN_FILE_BYTES:
+            return _write(entry, shared)
+        with array_writer(shared.store, self.stem) as writer:
+            return _write(entry, writer)
+
+
+def _write(value: Any, writer: ArrayWriter) -> Any:
+    return map_leaves(lambda array: writer.add(array) if array.nbytes > INLINE_BYTES else array.copy(), value)

@@ -62,6 +62,17 @@ def test_results_are_arrow_files_and_go_when_spent(tmp_path):
     assert not any(file.exists() for file in files)
 
 
+def test_a_large_entry_goes_before_the_rest_of_its_dict(tmp_path):
+    job = Job(store=Store.at(tmp_path))
+    sizes = {"kept": 200_000, "dropped": 200_000, "small": 5000, "also small": 5000}
+    column = job.map(lambda _: {name: np.ones(size) for name, size in sizes.items()}, Each(range(2)))
+    kept, small = column["kept"], column["small"]
+    assert len(list(tmp_path.glob("*.arrow"))) == 6
+    del column
+    assert job.map(np.dot, kept, kept).total() + job.map(np.sum, small).total() == 410_000
+    assert len(list(tmp_path.glob("*.arrow"))) == 4
+
+
 def test_spent_parts_go_within_the_step_and_a_rerun_has_the_rest(tmp_path):
     calls = []
 
