@@ -17,8 +17,9 @@ from peakscale.algorithms.planes import best_plane
 LEEWAY = 0.08
 # What inexact border queries may expect to miss: a share of all links, and of those that leave the shard.
 MISSED_LINKS, MISSED_CROSSINGS = 0.012, 0.03
-# Where a link is also found if its other end asks, each end may miss this many times as much.
-MUTUAL_LEEWAY = 4
+# Where a link is also found if its other end asks, each end may miss up to this many times as much.
+# It is not taken up while only a few links cross, as asking then costs little.
+MUTUAL_LEEWAY, FEW_CROSSINGS = 4, 0.04
 
 
 def build_partition(sample: Floats, n_shards: int, seed: int) -> Arrays:
@@ -79,7 +80,11 @@ def border_queries(
     stride = 1 + len(points) // 2000
     chances = np.sort(_pairs(partition, home, points[::stride], radii[::stride], 1e-4)[2])
     allowed = min(MISSED_LINKS * len(radii[::stride]), MISSED_CROSSINGS * chances.sum())
-    leeway = MUTUAL_LEEWAY if mutual else 1
+    leeway = (
+        float(np.clip(chances.sum() / len(radii[::stride]) / FEW_CROSSINGS, 1, MUTUAL_LEEWAY))
+        if mutual
+        else 1
+    )
     least_chance = chances[np.searchsorted(np.cumsum(chances), leeway * allowed)] if len(chances) else 1e-4
     return _pairs(partition, home, points, radii, min(float(least_chance), 0.05 * leeway))[:2]
 

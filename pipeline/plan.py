@@ -80,7 +80,7 @@ def _bytes_per_row(width: int, k: int, n_shards: int, merges_basins: bool) -> tu
     if merges_basins:
         # With more dimensions, more of a list's entries lead to other basins.
         boundaries = k * min(9, 2 + 0.45 * width)
-        memory = max(memory, 9 * boundaries)
+        memory = max(memory, k * min(80, 16 + 3 * width))
         disk = max(disk, held + 12 * k + 25 + boundaries * (1 + 0.9 * min(queries, 3)))
     return memory, disk
 
