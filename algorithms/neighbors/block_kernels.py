@@ -44,6 +44,14 @@ class Replies(NamedTuple):
 
 
 @inner_kernel
+def _fetch_row(points: Floats, point: int) -> None:
+    width = points.shape[1]
+    for at in range(0, min(width, 512), LANES):
+        lanes.prefetch(points, point * width + at)
+    lanes.prefetch(points, (point + 1) * width - 1)  # A row seldom starts on a cache line.
+
+
+@inner_kernel
 def _quantize(
     points: Floats, point: int, origins: Floats, block: int, levels: float, zero: float, tile: Ints, row: int
 ) -> tuple[float, float]:
@@ -207,6 +215,7 @@ def scan_blocks(
     factors: Floats,
     estimates: Floats,
     near_strips: Ints,
+    n_near: Ints,
     hits: Ints,
     limits: Floats,
 ) -> None:
@@ -220,9 +229,8 @@ def scan_blocks(
         for point in range(first_point, blocks.starts[block + 1] if mutual and n_visitors else 0):
             limits[point - first_point] = _limit(theirs, point, k, 0.0)
         for visitor in range(n_visitors):
-            query, ahead = visitors[visitor], visitors[min(visitor + 4, n_visitors - 1)]
-            for at in range(0, min(width, 512), LANES):
-                lanes.prefetch(queries.points, ahead * width + at)
+            query, ahead = visitors[visitor], visitors[min(visitor + TILE, n_visitors - 1)]
+            _fetch_row(queries.points, ahead)
             lanes.prefetch(lists, ahead * lists.shape[1] + k - 1)
             square, step = _quantize(
                 queries.points, query, blocks.origins, block, 63.0, float(QUERY_ZERO), tile, n_rows
@@ -240,27 +248,40 @@ def scan_blocks(
                     blocks.codes, blocks.terms, first_strip + strip, tile, factors, estimates, strip * STRIP
                 )
             for row in range(n_rows):
+                query, start, count = visitors[row], row * estimates.shape[1], 0
+                done, limit = np.float32(-np.inf), _limit(lists, query, k, float(factors[row, 3]))
+                for at in range(0, n_strips * STRIP, STRIP):
+                    near = _between(estimates, start + at, done, limit)
+                    if len(marks):
+                        marks[first_strip + at // STRIP, query] = near
+                        continue
+                    if mutual:
+                        near |= _within_limits(estimates, start + at, factors[row, 3], limits, at)
+                    near_strips[row, count] = at << STRIP | near
+                    count += near != 0  # No branch: it would be a coin toss.
+                n_near[row] = count
+                # Few points are near, and those are seldom cached: fetch the whole tile's at once.
+                for strip in range(count if mutual else 0):
+                    point = first_point + (near_strips[row, strip] >> STRIP)
+                    point += lanes.lowest_bit(near_strips[row, strip])
+                    _fetch_row(targets.points, point)
+                    _fetch_row(theirs, point)
+                    lanes.prefetch(lists, query * lists.shape[1])
+            for row in range(n_rows):
+                if not n_near[row]:
+                    continue
                 query, start, square = visitors[row], row * estimates.shape[1], float(factors[row, 3])
                 done = np.float32(-np.inf)
                 limit = cut = _limit(lists, query, k, square)
-                if len(marks):
-                    for strip in range(n_strips):
-                        marks[first_strip + strip, query] = _between(
-                            estimates, start + strip * STRIP, done, cut
-                        )
-                    continue
                 if limit == np.inf:
                     cut = _first_cut(estimates, start, start + n_strips * STRIP, k)
                 while done < cut:
-                    n_hits = n_near = 0
-                    for at in range(0, n_strips * STRIP, STRIP):
+                    n_hits = 0
+                    for strip in range(n_near[row]):
+                        at = near_strips[row, strip] >> STRIP
                         near = _between(estimates, start + at, done, cut)
                         if mutual:
                             near |= _within_limits(estimates, start + at, factors[row, 3], limits, at)
-                        near_strips[n_near] = at << STRIP | near
-                        n_near += near != 0  # No branch: it would be a coin toss.
-                    for strip in range(n_near):
-                        at, near = near_strips[strip] >> STRIP, near_strips[strip] & (1 << STRIP) - 1
                         while near:
                             hits[n_hits] = at + lanes.lowest_bit(near)
                             lanes.prefetch(targets.points, (first_point + hits[n_hits]) * width)

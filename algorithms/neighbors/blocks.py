@@ -141,7 +141,8 @@ def _run(
         _tile(targets.points),
         np.zeros((TILE, 4), np.float32),
         aligned((TILE, widest), np.float32),
-        np.empty(widest // STRIP + 1, np.int64),
+        np.empty((TILE, widest // STRIP + 1), np.int64),
+        np.empty(TILE, np.int64),
         np.empty(widest, np.int64),
         aligned((widest,), np.float32),
     )
