@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import gc
 import json
 import logging
 import os
@@ -113,6 +114,16 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def _job_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Call this before a job opens anything, as it starts the workers."""
+    if options["workers"]:
+        from peakscale.pipeline.local_workers import fork_ahead
+
+        Resources.checked(_given({name: options[name] for name in Resources.names()}))
+        fork_ahead(options["workers"])
+    return _given(options)
+
+
 def _close(run: Any, output: str) -> None:
     click.echo(closing_summary(run.summary, run.path if "://" in output else output))
 
@@ -127,14 +138,16 @@ def commands() -> None:
 @_together(_inputs, _output, _features, _carried, _flags_of(Settings), _flags_of(Resources), _method_flags())
 def fit(inputs: tuple[str, ...], output: str, **options: Any) -> None:
     """Cluster the rows of Parquet, CSV or .npy files. Run it again to resume."""
-    _close(peakscale.fit(list(inputs), output, **_given(options)), output)
+    options = _job_options(options)
+    _close(peakscale.fit(list(inputs), output, **options), output)
 
 
 @commands.command()
 @_together(click.argument("run"), _output, _flags_of(Resources), _method_flags())
 def recut(run: str, output: str, **options: Any) -> None:
     """Get another answer from a run's stored graph."""
-    _close(peakscale.open_run(run).recut(output, **_given(options)), output)
+    options = _job_options(options)
+    _close(peakscale.open_run(run).recut(output, **options), output)
 
 
 @commands.command()
@@ -142,7 +155,8 @@ def recut(run: str, output: str, **options: Any) -> None:
 @_together(_flags_of(Settings, "invalid_rows"), _flags_of(Resources))
 def predict(run: str, inputs: tuple[str, ...], output: str, **options: Any) -> None:
     """Label new rows with a run's clusters."""
-    _close(peakscale.open_run(run).predict(list(inputs), output, **_given(options)), output)
+    options = _job_options(options)
+    _close(peakscale.open_run(run).predict(list(inputs), output, **options), output)
 
 
 @commands.command()
@@ -228,4 +242,5 @@ def main() -> None:
     except SystemExit as stop:
         if isinstance(stop.code, int) and stop.code > 128:
             _fail(STOPPED, stop.code)
+        gc.freeze()  # Python would spend longer on its last collection than a small job takes.
         raise

@@ -1,4 +1,4 @@
-"""One worker process of `--workers`. Its client sends a line of orders, and then only keeps the pipe open."""
+"""One worker process of `--workers`. Its client sends a folder and orders, and then keeps the pipe open."""
 
 from __future__ import annotations
 
@@ -26,16 +26,21 @@ CONFIG = {
 }
 
 
-def _follow_client(orders: queue.SimpleQueue[dict[str, Any]], folder: str) -> None:
-    with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as pipe:
-        for line in pipe:
-            orders.put(json.loads(line))
-    shutil.rmtree(folder, ignore_errors=True)
+def _follow_client(pipe: int, orders: queue.SimpleQueue[dict[str, Any]]) -> None:
+    told: dict[str, Any] = {}
+    with open(pipe, "rb", buffering=0, closefd=False) as lines:
+        for line in lines:
+            told |= json.loads(line)
+            if "address" in told:
+                orders.put(told)
+    if told:
+        shutil.rmtree(told["folder"], ignore_errors=True)
     os._exit(0)
 
 
-def _load_kernels() -> None:
-    """Now, on every worker at once, and not in each worker's first task while the others wait for it."""
+def load_libraries() -> None:
+    """Now, and not in each worker's first task while the others wait for it."""
+    gc.disable()  # Imports make many objects and no garbage.
     import numpy as np
 
     import peakscale.pipeline.model
@@ -44,6 +49,8 @@ def _load_kernels() -> None:
     from peakscale.algorithms.space import survey
 
     survey(np.zeros((1, 1)), "euclidean")
+    gc.freeze()
+    gc.enable()
 
 
 async def _serve(folder: str, address: str, threads: int, memory_limit: int) -> None:
@@ -63,20 +70,17 @@ async def _serve(folder: str, address: str, threads: int, memory_limit: int) -> 
         await worker.finished()
 
 
-def main(folder: str) -> None:
+def main(pipe: int) -> None:
     orders: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
-    threading.Thread(target=_follow_client, args=(orders, folder), daemon=True).start()
+    threading.Thread(target=_follow_client, args=(pipe, orders), daemon=True).start()
     logging.disable()  # The client reports what fails.
-    gc.disable()  # Imports make many objects and no garbage.
+    load_libraries()
     import dask
 
-    _load_kernels()
     dask.config.set(CONFIG)
-    gc.freeze()
-    gc.enable()
-    asyncio.run(_serve(folder, **orders.get()))
+    asyncio.run(_serve(**orders.get()))
     os._exit(0)  # A task may still be running.
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.stdin.fileno())

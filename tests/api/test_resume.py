@@ -177,3 +177,17 @@ def test_a_sample_of_the_fault_benchmark():
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0 and "6 of 6 runs" in done.stdout, done.stdout + done.stderr
     assert all(f"{victim} " in done.stdout for victim in ("worker", "scheduler", "client"))
+
+
+def test_a_command_replaces_a_worker_that_is_killed(rows, whole, tmp_path):
+    command = [*held_cli_command(tmp_path), "fit", rows, "-o", "run", "--shard-rows", 1000, "--workers", 2]
+    with running(command, cwd=tmp_path) as job:
+        worker = held_worker(tmp_path, job)
+        family = psutil.Process(job.pid).children(recursive=True)
+        worker.kill()
+        held_worker(tmp_path, job)
+        (tmp_path / "go").touch()
+        said = job.communicate(timeout=60)[0]
+    assert job.returncode == 0 and "A worker was killed by signal 9" in said
+    assert len(family) == 2 and all(map(is_gone, family))
+    assert peakscale.open_run(tmp_path / "run").read_labels().equals(whole.read_labels())
