@@ -17,6 +17,8 @@ LEAST_DISTANCE = 1e-30
 UPHILL_CHOICES = 5  # A node follows only one of its strongest links, so basins seldom cross a boundary.
 GRAIN_STEPS = 20  # On a full grid, spacings under about this many steps count as equal.
 FEW_STEPS = 200  # Ties among a handful of rows show no grid.
+CURVE_DIMENSION = 1.5
+UNBROKEN_CURVE = 4096  # Lists of 15 break a curve of this many nodes about once in a hundred times.
 
 # What is summed over the lists. Logs are in multiples of 1 / LOG_UNIT.
 LISTS, STEPS, TIES, GROWTH, NEAREST = range(5)
@@ -29,6 +31,11 @@ TALLY_LINKS, TALLY_AFFINITY, TALLY_LEVEL, TALLY_ROWS = range(4)
 def list_length(n_neighbors: int, n_nodes: int) -> int:
     """Among few rows, a full list would reach right across the clusters."""
     return min(n_neighbors, max(2, math.isqrt(n_nodes)))
+
+
+def extra_neighbors(dimension: float, n_nodes: int) -> int:
+    """On a curve, one chance gap that no list crosses cuts a cluster. Each more neighbour halves the odds."""
+    return (n_nodes // UNBROKEN_CURVE).bit_length() if dimension < CURVE_DIMENSION else 0
 
 
 def measure_lists(distances: Floats, k: int) -> Arrays:

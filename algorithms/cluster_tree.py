@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from peakscale.algorithms import merging
 from peakscale.algorithms.arrays import Arrays, Floats, Ints
 from peakscale.algorithms.kernel import kernel
 from peakscale.algorithms.lists import shorten_paths
 from peakscale.algorithms.merging import NODE_LEVEL, NODES, PEAK_DENSITY, PEAK_NODE, PEAK_ROW, ROWS
+from peakscale.algorithms.standing import standing_splits
 
 GAP_DEPTH = 20.0  # About the depth of a boundary that no list crosses.
 CLEAR_DEPTH = 3.0  # Splits this deep are beyond doubt, and rank by size alone.
@@ -22,7 +22,7 @@ LEAST_MERIT = 0.8
 def grow_tree(cells: Floats, merges: Arrays) -> Arrays:
     """Per cell, its "parent" and what it holds. Per split, best first, the "child" that it cuts off."""
     depth = merges["depth"]
-    supported = depth > _depth_needed(depth, merges["size"])
+    supported = standing_splits(merges, cells[:, NODES])
     support = merges["size"] * np.logaddexp(
         0, 4 * (np.minimum(depth, CLEAR_DEPTH) + depth / 1000 + NEAR_MISS)
     )
@@ -46,13 +46,6 @@ def grow_tree(cells: Floats, merges: Arrays) -> Arrays:
         "support": support[ranking],
         "supported": supported[ranking],
     }
-
-
-def _depth_needed(depth: Floats, size: Floats) -> float:
-    """Beside deep boundaries a shallow one is only texture."""
-    weights = size * (depth > 0)
-    typical_depth = (np.minimum(depth, GAP_DEPTH) * weights).sum() / max(weights.sum(), 1)
-    return float(merging.RULE.texture_share * typical_depth)
 
 
 @kernel

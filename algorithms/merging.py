@@ -10,7 +10,7 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Arrays, Floats, Ints
 from peakscale.algorithms.basins import TALLY_AFFINITY, TALLY_LEVEL, TALLY_LINKS, TALLY_ROWS, UNIT, order_by
-from peakscale.algorithms.kernel import kernel
+from peakscale.algorithms.kernel import inner_kernel, kernel
 from peakscale.algorithms.lists import shorten_paths
 
 # A boundary's links, in nodes' worth; its flux, which is affinity over squared spacing; flux times level;
@@ -21,7 +21,7 @@ LINKS, FLUX, FLUX_LEVEL, CONTACT_FLUX, CONTACT = range(5)
 WIDTH_LINKS, WIDTH, NODES, ROWS, VOLUME, MASS, NODE_LEVEL, MASS_LEVEL = range(8)
 PEAK_DENSITY, PEAK_NODE, PEAK_ROW, GROUP_COLUMNS = range(8, 12)
 # What a neighbour must know of a group.
-NECK_TOP, VALLEY_TOP, LOG_VOLUME, TIE_BREAK = range(4)
+NECK_TOP, VALLEY_TOP, LOG_VOLUME, PULL, TIE_BREAK = range(5)
 
 ORDERLY_ROUNDS = 60  # Past these, merges stop waiting for weaker boundaries, which bounds the work.
 
@@ -30,17 +30,15 @@ class Rule(NamedTuple):
     """The constants of the test. docs/default-method.md gives the reason for each."""
 
     flux_power: float = 2.0
-    basin_width: float = 0.18
-    neck_margin: float = -0.7
-    flat_margin: float = 3.0
-    valley_scale: float = 11.3
-    valley_margin: float = 0.3
-    thin_margin: float = 3.5
-    chance: float = 1.6
-    valley_chance: float = 2.1
-    small_size: float = 2.6
-    small_penalty: float = 0.5
-    texture_share: float = 0.08
+    basin_width: float = 0.15
+    neck_margin: float = -0.9
+    flat_margin: float = 2.2
+    valley_scale: float = 6.0
+    valley_margin: float = 0.4
+    lift: float = 1.0
+    chance: float = 2.1
+    few_rows: float = 3.5
+    crowding: float = 1 / 3
 
 
 RULE = Rule()
@@ -76,21 +74,27 @@ def open_tallies(pairs: Ints, tallies: Ints, first: int, peaks: Arrays, k: int) 
     return {"groups": groups, "ends": pairs[outside], "boundaries": boundaries}
 
 
+def chance(groups: Floats, n_nodes: int, dimension: float) -> Floats:
+    """The depth that sampling alone gives the worst of the cuts through each group."""
+    links = groups[:, WIDTH_LINKS] + 0.5
+    trials = np.log(float(n_nodes) ** 2 / (groups[:, NODES] * links))
+    return RULE.chance / dimension**2.5 * trials / np.sqrt(links)
+
+
+def _valley_scale(dimension: float) -> float:
+    return RULE.valley_scale * math.sqrt(dimension)
+
+
 def profile(groups: Floats, n_nodes: int, dimension: float) -> Floats:
     """Per group, the log flux and the scaled level that a boundary must stay under to set it apart."""
-    nodes, links = groups[:, NODES], groups[:, WIDTH_LINKS] + 0.5
-    length = np.log(nodes / links)  # In widths, so also how many places there are to cut it.
-    thinness = np.maximum(length, 0.1) / np.log(nodes + 10)  # Near 1 for a curve, and less as it fills out.
-    trials = length + 2 * np.log(n_nodes / nodes)
-    chance = RULE.chance / dimension**2 * thinness * trials / np.sqrt(links)
-    small = RULE.small_penalty * np.log(np.maximum(RULE.small_size * math.sqrt(n_nodes) / nodes, 1))
-    neck_margin = RULE.neck_margin + RULE.flat_margin / dimension + chance
-    valley_margin = RULE.valley_margin + RULE.thin_margin * thinness + RULE.valley_chance * chance
-    profiles = np.empty((len(groups), 4))
-    profiles[:, NECK_TOP] = np.log(groups[:, WIDTH]) - neck_margin - small
-    profiles[:, VALLEY_TOP] = (
-        RULE.valley_scale * groups[:, MASS_LEVEL] / groups[:, MASS] - valley_margin - small
-    )
+    profiles = np.empty((len(groups), TIE_BREAK + 1))
+    # The product of two pulls is the links between those groups if all rows were linked at random.
+    pull = profiles[:, PULL] = groups[:, NODES] / math.sqrt(n_nodes)
+    doubt = RULE.flat_margin / dimension + chance(groups, n_nodes, dimension)
+    doubt += np.log(np.maximum(RULE.few_rows / pull, 1))
+    profiles[:, NECK_TOP] = np.log(groups[:, WIDTH]) - RULE.neck_margin - doubt
+    level = groups[:, MASS_LEVEL] / groups[:, MASS]
+    profiles[:, VALLEY_TOP] = _valley_scale(dimension) * level - RULE.valley_margin - doubt
     profiles[:, LOG_VOLUME], profiles[:, TIE_BREAK] = np.log(groups[:, VOLUME]), groups[:, PEAK_ROW]
     return profiles
 
@@ -106,13 +110,21 @@ class Choices(NamedTuple):
     is_smaller: Ints  # Only the smaller side moves, so no scrap between two clusters can bridge them.
 
 
-def choose(ends: Ints, boundaries: Floats, profiles: Floats, limit: float) -> Choices:
+def choose(ends: Ints, boundaries: Floats, profiles: Floats, dimension: float, limit: float) -> Choices:
     """Among boundaries no deeper than `limit`, the best linked; with no limit, the shallowest."""
     chosen, scores = np.full((3, len(profiles)), -1), np.full((2, len(profiles)), np.inf)
-    _choose(ends, boundaries, profiles, limit, RULE.valley_scale, chosen, scores)
+    _choose(
+        ends, boundaries, profiles, limit, _valley_scale(dimension), RULE.lift, RULE.crowding, chosen, scores
+    )
     group = np.flatnonzero(chosen[0] >= 0)
     (boundary, other, is_smaller), (cost, depth) = chosen.take(group, axis=1), scores.take(group, axis=1)
     return Choices(group, boundary, other, cost, depth, is_smaller > 0)
+
+
+@inner_kernel
+def _both_sides(one: float, other: float, lift: float) -> float:
+    """Their mean is less noisy than either; the cap keeps a cluster's thin outskirts from standing apart."""
+    return min((one + other) / 2, min(one, other) + lift)
 
 
 @kernel
@@ -122,6 +134,8 @@ def _choose(
     profiles: Floats,
     limit: float,
     valley_scale: float,
+    lift: float,
+    crowding: float,
     chosen: Ints,
     scores: Floats,
 ) -> None:
@@ -132,13 +146,15 @@ def _choose(
             small, large = large, small
         log_flux = math.log(boundaries[boundary, FLUX])
         level = valley_scale * boundaries[boundary, FLUX_LEVEL] / boundaries[boundary, FLUX]
-        neck = min(profiles[small, NECK_TOP], profiles[large, NECK_TOP]) - log_flux
-        valley = min(profiles[small, VALLEY_TOP], profiles[large, VALLEY_TOP]) - level
-        cost = depth = max(neck, valley)
+        neck = _both_sides(profiles[small, NECK_TOP], profiles[large, NECK_TOP], lift) - log_flux
+        valley = _both_sides(profiles[small, VALLEY_TOP], profiles[large, VALLEY_TOP], lift) - level
+        depth = max(neck, valley)
+        at_random = profiles[small, PULL] * profiles[large, PULL]
+        if boundaries[boundary, LINKS] > at_random:
+            depth -= crowding * math.log(boundaries[boundary, LINKS] / at_random)
         if depth > limit:
             continue
-        if limit < np.inf:
-            cost += profiles[small, LOG_VOLUME] - log_flux
+        cost = depth if limit == np.inf else depth / 2 + profiles[small, LOG_VOLUME] - log_flux
         for is_smaller in range(2):
             group, other = (small, large) if is_smaller else (large, small)
             if cost < scores[0, group] or (
@@ -219,14 +235,15 @@ def _contract(
 def merge_all(groups: Floats, ends: Ints, boundaries: Floats, n_nodes: int, dimension: float) -> Arrays:
     """Merge until one group is left: first what is not distinct, and then across the shallowest boundaries.
 
-    Per merge: the two given groups where its sides touch most ("ends"), its "depth", and its smaller "size".
+    Per merge: the two given groups where its sides touch most ("ends"), its "depth", its smaller "size",
+    and the depth that "chance" might give it.
     """
     contacts = ends
     boundaries = np.column_stack([boundaries, boundaries[:, FLUX], np.arange(len(ends))])
-    merges = [np.empty((3, 0))]
+    merges = [np.empty((4, 0))]
     limit, late_rounds = 0.0, 0
     while len(ends):
-        choices = choose(ends, boundaries, profile(groups, n_nodes, dimension), limit)
+        choices = choose(ends, boundaries, profile(groups, n_nodes, dimension), dimension, limit)
         if not len(choices.group):
             limit = np.inf
             continue
@@ -237,7 +254,9 @@ def merge_all(groups: Floats, ends: Ints, boundaries: Floats, n_nodes: int, dime
         movers, targets = choices.group[moves], choices.other[moves]
         taken = boundaries.take(choices.boundary[moves], axis=0)
         sizes = np.minimum(groups[movers, NODES], groups[targets, NODES])
-        merges.append(np.array([taken[:, CONTACT], choices.depth[moves], sizes]))
+        chances = chance(groups, n_nodes, dimension)
+        luck = (chances[movers] + chances[targets]) / 2
+        merges.append(np.array([taken[:, CONTACT], choices.depth[moves], sizes, luck]))
 
         roots, crossed = np.arange(len(groups)), np.zeros((len(groups), 2))
         roots[movers], crossed[movers] = targets, taken[:, :2]
@@ -245,5 +264,5 @@ def merge_all(groups: Floats, ends: Ints, boundaries: Floats, n_nodes: int, dime
         into = (np.cumsum(roots == np.arange(len(roots))) - 1)[roots]
         groups = pool(groups, crossed, into, len(groups) - len(movers))
         ends, boundaries = contract(ends, boundaries, into, len(groups))
-    contact, depth, size = np.concatenate(merges, axis=1)
-    return {"ends": contacts[contact.astype(np.int64)], "depth": depth, "size": size}
+    contact, depth, size, luck = np.concatenate(merges, axis=1)
+    return {"ends": contacts[contact.astype(np.int64)], "depth": depth, "size": size, "chance": luck}

@@ -3,8 +3,8 @@
     uv run python benchmarks/quality.py [--data DIR] [--sizes 10000,1000000] [--each] [SECTION ...]
 
 The score is the adjusted Rand index (ARI) against the best-matching reference labelling, over the rows that
-it does not call noise. The constants were tuned on every other battery set, in order of name, and on
-optdigits, banking77, shuttle and skin. The rest is held out.
+it does not call noise. Of the battery, every other set in order of name is tuning data; of the real sets, all
+but pendigits are.
 """
 
 import argparse
@@ -20,11 +20,11 @@ from sklearn.cluster import HDBSCAN
 from sklearn.metrics import adjusted_rand_score, f1_score, roc_auc_score
 
 from peakscale import PeakClustering
-from peakscale.algorithms import basins, merging
+from peakscale.algorithms import basins, cluster_tree, merging
 from peakscale.algorithms.shapes import draw_shapes
 from peakscale.pipeline.methods import auto
 
-REAL = ["optdigits", "banking77", "pendigits", "fashion_mnist"]
+REAL = ["optdigits", "banking77", "fashion_mnist", "pendigits"]
 GRIDS = ["shuttle", "skin"]
 SEED = 2027  # Not one that any default was tuned on.
 
@@ -44,10 +44,10 @@ def ari(truth, labels):
     return adjusted_rand_score(truth[truth >= 0], labels[truth >= 0])
 
 
-def score(path):
+def score(path, seed=0):
     """ARI with no count given, ARI when told it, and the count found."""
     points, truths = load(path)
-    model = PeakClustering().fit(points)
+    model = PeakClustering(random_state=seed).fit(points)
     told = [ari(truth, model.recut(n_clusters=len(set(truth) - {-1})).labels_) for truth in truths]
     return max(ari(truth, model.labels_) for truth in truths), max(told), model.n_clusters_
 
@@ -77,11 +77,19 @@ def accuracy(args):
         if args.each or name == "real":
             for path, (found, told, count) in zip(paths, scores, strict=True):
                 row(path.stem, found, told, int(count))
-        tuning = np.arange(len(paths)) % 2 == 0 if name == "battery" else np.arange(len(paths)) < 2
+        tuning = np.arange(len(paths)) % 2 == 0 if name == "battery" else np.arange(len(paths)) < 3
         for part, chosen in [("tuning", tuning), ("held out", ~tuning), ("all", slice(None))]:
             row(f"{name}, {part}", *scores[chosen, :2].mean(axis=0), "")
     for path in real_paths(args.data, GRIDS):
         row(path.stem, *score(path))
+
+
+def seeds(args):
+    """The seed of an approximate neighbour search changes a few links, and so the order of merging."""
+    head("Mean (range) over 10 seeds", "Finds the count", "Told the count")
+    for path in real_paths(args.data, ["banking77", "fashion_mnist"]):
+        scores = np.array([score(path, seed)[:2] for seed in range(10)])
+        row(path.stem, *(f"{kind.mean():.3f} ({kind.min():.3f} to {kind.max():.3f})" for kind in scores.T))
 
 
 def noise(args):
@@ -201,6 +209,8 @@ def drift(args):
         "sizes 100 : 10 : 1": gaussians([(0, 0), (8, 0), (0, 8)], shares=[100, 10, 1]),
         "densities 1 : 100 : 4": gaussians([(0, 0), (5, 0), (0, 7)], spreads=[1, 0.1, 0.5]),
         "sizes 100 : 100 : 1": gaussians([(0, 0), (8, 0), (0, 8)], shares=[100, 100, 1]),
+        "far pairs, each 4 deviations apart": gaussians([(x + s, y) for x, y in grid(2, 40) for s in (0, 4)]),
+        "a line": box(1),
         "a Gaussian": gaussians([(0, 0)]),
         "a uniform box": box(2),
         "the demo's shapes": lambda n_rows, rng: draw_shapes(n_rows, SEED),
@@ -225,28 +235,32 @@ def ablation(args):
         "the valley": without(valley_margin=1e3),
         "the margin for few dimensions": without(flat_margin=0.0),
         "the allowance for chance": without(chance=0.0),
-        "the penalty on few rows": without(small_penalty=0.0),
-        "the texture rule": without(texture_share=0.0),
-        "the margin for thin groups": without(thin_margin=0.0, valley_margin=2.0),
+        "the penalty on few rows": without(few_rows=0.0),
+        "the penalty on crowding": without(crowding=0.0),
+        "the stronger side": without(lift=0.0),
+        "lifetimes (a depth over 0 stands)": [
+            mock.patch.object(cluster_tree, "standing_splits", lambda merges, sizes: merges["depth"] > 0)
+        ],
         "the vote": [mock.patch.object(auto, "VOTES", 0)],
-        "the grain": [mock.patch.object(basins, "GRAIN_STEPS", 0)],
         "density in the flux": without(flux_power=0.0),
         "shared neighbours in the affinity": [
             mock.patch.object(basins, "weigh_links", weigh_by_length_alone)
         ],
     }
-    head("Without", "Battery, tuning", "Battery, held out", "Real, tuning", "Real, held out", "shuttle, skin")
+    head("Without", "Battery, tuning", "Battery, held out", "Real, tuning", "pendigits")
     battery, real = battery_paths(args.data), real_paths(args.data)
     for name, patches in variants.items():
         with ExitStack() as patched:
             for patch in patches:
                 patched.enter_context(patch)
-            parts = [battery[::2], battery[1::2], real[:2], real[2:], real_paths(args.data, GRIDS)]
+            parts = [battery[::2], battery[1::2], real[:3], real[3:]]
             means = [np.mean([score(path)[:2] for path in part], axis=0) for part in parts]
         row(name, *(f"{found:.3f} / {told:.3f}" for found, told in means))
 
 
-SECTIONS = {run.__name__: run for run in (accuracy, noise, strength, invariance, counts, drift, ablation)}
+SECTIONS = {
+    run.__name__: run for run in (accuracy, seeds, noise, strength, invariance, counts, drift, ablation)
+}
 
 
 def main():

@@ -27,6 +27,8 @@ HALO_BATCH = 1 << 17
 class Basins:
     """A basin's id is its place among the peaks of all the shards, end to end."""
 
+    graph: Graph
+    k: int  # How much of each list is used.
     dimension: float
     density: Column
     delta: Column
@@ -37,10 +39,20 @@ class Basins:
     bridges: Column
 
 
-def find_basins(data: Dataset, graph: Graph, k: int) -> Basins:
+def find_basins(data: Dataset, n_neighbors: int) -> Basins:
     job, points = data.job, data.points
-    measured = job.map(basins.measure_lists, graph.distances, k)
-    dimension, grain = basins.texture_from(measured["sums"].total(), points.width)
+
+    def measure(k: int) -> tuple[Graph, Column, float, float]:
+        graph = data.graph(max(k, n_neighbors))
+        measured = job.map(basins.measure_lists, graph.distances, k)
+        return graph, measured, *basins.texture_from(measured["sums"].total(), points.width)
+
+    k = basins.list_length(n_neighbors, points.n_nodes)
+    graph, measured, dimension, grain = measure(k)
+    longer = min(k + basins.extra_neighbors(dimension, points.n_nodes), data.most_neighbors)
+    if longer > k:
+        k = longer
+        graph, measured, dimension, grain = measure(k)
     repeats = points.n_nodes < points.origin.layout.n_rows
     counts = data.around(graph, points.counts) if repeats else points.counts
     local = job.map(
@@ -65,6 +77,8 @@ def find_basins(data: Dataset, graph: Graph, k: int) -> Basins:
     started, inbox = job.send(_seek_peaks, climbed["uphill"], points.starts, starts, points.shard_numbers)
     of_node = job.map(np.asarray, arrive(job, points.starts, started, inbox), id_dtype(starts[-1]))
     return Basins(
+        graph,
+        k,
         dimension,
         density,
         parents["delta"],
@@ -76,16 +90,16 @@ def find_basins(data: Dataset, graph: Graph, k: int) -> Basins:
     )
 
 
-def tabulate(data: Dataset, graph: Graph, found: Basins, k: int) -> Tables:
+def tabulate(data: Dataset, found: Basins) -> Tables:
     """The table of each shard's basins, and of the boundaries that their links cross."""
-    job, points = data.job, data.points
+    job, points, graph = data.job, data.points, found.graph
     starts = starts_of(found.peaks["node"].sizes())
     own = {"lists": graph.neighbors, "affinities": found.affinities, "counts": points.counts}
     nearby = data.around(graph, {"density": found.density, "basins": found.of_node})
     shard = (own, nearby, found.dimension, starts, points.shard_numbers)
     bridges = {"to": data.lookup(found.of_node, found.bridges["to"]), "gap": found.bridges["gap"]}
     _, strays = job.send(_tally_strays, *shard)
-    return Tables(*job.send(_open, *shard, strays, bridges, found.peaks, k))
+    return Tables(*job.send(_open, *shard, strays, bridges, found.peaks, found.k))
 
 
 def _publish_lists(lists: Arrays, subscriptions: Arrays, first_node: int, k: int, n_nodes: int) -> Mail:

@@ -80,7 +80,7 @@ def _merge_round(
 ) -> tuple[Column, Inbox]:
     links, shard = state["links"], (starts, part_numbers(len(state)))
     profiles = Fused(_profiles, state["groups"], state["live"], *shard, n_nodes, dimension)
-    _, offers = job.send(_offer_moves, links, reply(job, requests, profiles), starts, limit)
+    _, offers = job.send(_offer_moves, links, reply(job, requests, profiles), starts, dimension, limit)
     moves, inbox = job.send(_pick_moves, offers, state["roots"], *shard)
     roots = arrive(job, starts, moves, inbox)
     moved, members = job.send(_send_members, state["groups"], state["live"], moves["crossed"], roots, starts)
@@ -118,8 +118,8 @@ def _profiles(groups: Floats, live: Ints, starts: Ints, shard: int, n_nodes: int
     return profiles
 
 
-def _offer_moves(links: Arrays, profiles: Floats, starts: Ints, limit: float) -> Mail:
-    choices = merging.choose(links["ends"], _widen(links["boundaries"]), profiles, limit)
+def _offer_moves(links: Arrays, profiles: Floats, starts: Ints, dimension: float, limit: float) -> Mail:
+    choices = merging.choose(links["ends"], _widen(links["boundaries"]), profiles, dimension, limit)
     group = links["named"][choices.group]
     offers = {
         "group": group,

@@ -16,7 +16,7 @@ from peakscale.pipeline.columns import Column, Each
 from peakscale.pipeline.delta import find_parents
 from peakscale.pipeline.graph import Graph, build_graph
 from peakscale.pipeline.job import Job
-from peakscale.pipeline.options import DEFAULT_NEIGHBORS
+from peakscale.pipeline.options import DEFAULT_NEIGHBORS, MAX_NEIGHBORS
 from peakscale.pipeline.shard import Points
 
 Value = TypeVar("Value")
@@ -61,6 +61,12 @@ class Dataset:
         if key not in self.remembered:
             self.remembered[key] = build()
         return self.remembered[key]
+
+    @property
+    def most_neighbors(self) -> int:
+        """The longest lists that `graph` can give."""
+        given = self.remembered.get(GIVEN_GRAPH)
+        return given.k if given else MAX_NEIGHBORS
 
     def graph(self, k: int = DEFAULT_NEIGHBORS) -> Graph:
         """A graph of at least `k` neighbours per node, so that most methods share one."""

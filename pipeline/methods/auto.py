@@ -6,7 +6,6 @@ import numpy as np
 
 from peakscale.algorithms import cluster_tree
 from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
-from peakscale.algorithms.basins import list_length
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.membership import membership, moved_rows, vote
 from peakscale.algorithms.merging import ROWS, merge_all
@@ -15,7 +14,6 @@ from peakscale.pipeline.coarsen import coarsen
 from peakscale.pipeline.columns import Column
 from peakscale.pipeline.dataset import Clustering, Dataset
 from peakscale.pipeline.exchange import lookup
-from peakscale.pipeline.graph import Graph
 from peakscale.pipeline.methods.auto_options import AutoOptions
 from peakscale.pipeline.options import MAX_CLUSTERS
 
@@ -24,10 +22,9 @@ VOTES = 2  # Further rounds move almost nothing.
 
 def fit(data: Dataset, options: AutoOptions) -> Clustering:
     """Grow the tree of clusters once, and cut it where the data supports a cut, or at `n_clusters`."""
-    graph = data.graph(options.n_neighbors)
-    k = list_length(options.n_neighbors, data.points.n_nodes)
-    grown = data.remember(f"auto-tree-{options.n_neighbors}", lambda: _grow(data, graph, k))
-    tree = grown["tree"]
+    grown = data.remember(f"auto-tree-{options.n_neighbors}", lambda: _grow(data, options.n_neighbors))
+    tree, k = grown["tree"], grown["k"]
+    graph = data.graph(max(k, options.n_neighbors))
 
     most = max(options.n_clusters or 0, min(int(tree["supported"].sum()), MAX_CLUSTERS - 1))
     splits = cluster_tree.take_splits(tree, most + cluster_tree.SHOWN_SPLITS, options.min_cluster_size)
@@ -57,10 +54,11 @@ def fit(data: Dataset, options: AutoOptions) -> Clustering:
     )
 
 
-def _grow(data: Dataset, graph: Graph, k: int) -> dict[str, Any]:
+def _grow(data: Dataset, n_neighbors: int) -> dict[str, Any]:
     n_nodes = data.points.n_nodes
-    basins = find_basins(data, graph, k)
-    cells = coarsen(data.job, tabulate(data, graph, basins, k), n_nodes, basins.dimension)
+    basins = find_basins(data, n_neighbors)
+    graph = basins.graph
+    cells = coarsen(data.job, tabulate(data, basins), n_nodes, basins.dimension)
     merges = merge_all(cells.groups, cells.ends, cells.boundaries, n_nodes, basins.dimension)
 
     draft = cluster_tree.grow_tree(cells.groups, merges)
@@ -73,6 +71,7 @@ def _grow(data: Dataset, graph: Graph, k: int) -> dict[str, Any]:
     np.add.at(cells.groups[:, ROWS], moved["cell"], moved["gain"])
     return {
         "tree": cluster_tree.grow_tree(cells.groups, merges),
+        "k": basins.k,
         "cells": voted,
         "dimension": basins.dimension,
         "merged_depth": cells.merged_depth,

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -30,6 +31,16 @@ def test_a_neck_and_a_valley_each_part_groups():
         [1, 2],
         [3, 4],
     ]
+
+
+def test_a_boundary_with_more_links_than_random_wiring_is_shallower():
+    def depth(links):
+        ends, boundaries = chain([5], [0])
+        boundaries[:, merging.LINKS] = links
+        return merging.merge_all(equal_groups(2), ends, boundaries, 2000, 10.0)["depth"][0]
+
+    at_random = 1000 * 1000 / 2000
+    assert depth(1) == depth(0.99 * at_random) == pytest.approx(depth(8 * at_random) + np.log(2))
 
 
 def test_a_scrap_between_two_clusters_does_not_bridge_them():
@@ -66,7 +77,12 @@ def test_splits_are_nested_and_leave_no_piece_too_small(seed, min_rows):
     cells = equal_groups(30)
     cells[:, ROWS] = rng.integers(1, 30, 30)
     ends = rng.permutation(30)[[[cell, rng.integers(cell)] for cell in range(1, 30)]]
-    merges = {"ends": ends, "depth": rng.normal(size=29), "size": rng.uniform(1, 9, 29)}
+    merges = {
+        "ends": ends,
+        "depth": rng.normal(size=29),
+        "size": rng.uniform(1, 9, 29),
+        "chance": np.ones(29),
+    }
     tree = cluster_tree.grow_tree(cells, merges)
     splits = cluster_tree.take_splits(tree, 100, min_rows)
     drawn = cluster_tree.dendrogram(tree, splits, 100)

@@ -34,6 +34,25 @@ def test_one_blob_is_one_cluster(kind, width):
     assert PeakClustering().fit(getattr(np.random.default_rng(1), kind)((4000, width))).n_clusters_ == 1
 
 
+@pytest.mark.parametrize("seed", [1, 2])
+def test_chance_gaps_do_not_cut_a_long_curve(seed):
+    angles = 6 * np.random.default_rng(seed).random(100_000)
+    for points in (angles[:, None], np.column_stack([np.cos(angles), np.sin(angles)])):
+        assert PeakClustering().fit(points).recut().n_clusters_ == 1
+
+
+def test_the_slopes_of_a_large_blob_hold_no_valleys():
+    model = PeakClustering().fit(gaussians(300_000, [(0, 0)])[0])
+    assert model.n_clusters_ == 1
+    assert not model.details_["other_counts"]
+
+
+@pytest.mark.parametrize("n_rows", [10_000, 200_000])
+def test_gaps_between_pairs_do_not_hide_the_valleys_in_them(n_rows):
+    centers = [(x + 4.5 * side, y) for x, y in grid(2, 40) for side in range(2)]
+    assert PeakClustering().fit(gaussians(n_rows, centers)[0]).n_clusters_ == 8
+
+
 def test_a_thousand_clusters_are_a_thousand():
     assert PeakClustering().fit(gaussians(50_000, grid(32, 10)[:1000])[0]).n_clusters_ == 1000
 
