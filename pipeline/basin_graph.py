@@ -82,7 +82,7 @@ def find_basins(data: Dataset, n_neighbors: int) -> Basins:
         dimension,
         density,
         parents["delta"],
-        started["uphill"],
+        climbed["uphill"],
         climbed["affinities"],
         of_node,
         peaks,
@@ -148,8 +148,7 @@ def _climb(
 
 
 def _seek_peaks(uphill: RowIds, node_starts: RowIds, starts: Ints, shard: int) -> dict[str, Any]:
-    # The pointers are kept with the run, and this copy spares keeping the affinities in their file.
-    return set_out(uphill, node_starts, shard, np.cumsum(uphill < 0) - 1 + starts[shard]) | {"uphill": uphill}
+    return set_out(uphill, node_starts, shard, np.cumsum(uphill < 0) - 1 + starts[shard])
 
 
 def _tally(own: Arrays, levels: Floats, places: Ints, n_basins: int, chosen: Bools) -> tuple[Ints, Ints]:
