@@ -8,11 +8,11 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Floats, Ints
 from peakscale.algorithms.errors import InputError
-from peakscale.pipeline.dataset import Dataset
-from peakscale.pipeline.model import load_points
-from peakscale.pipeline.neighbor_lists import lists_by_row
+from peakscale.pipeline.fit import load_points
 from peakscale.pipeline.options import DEFAULT_NEIGHBORS, MAX_NEIGHBORS, Settings
 from peakscale.pipeline.sources.memory import open_data
+from peakscale.pipeline.stages.dataset import Dataset
+from peakscale.pipeline.stages.neighbor_lists import lists_by_row
 from peakscale.session import deliver, session, size_of
 
 

@@ -14,31 +14,32 @@ import pyarrow.parquet as pq
 
 from peakscale import __version__
 from peakscale.algorithms.errors import InputError
-from peakscale.pipeline.build import BUILD
-from peakscale.pipeline.cluster import Resources, open_executor
-from peakscale.pipeline.dataset import LABEL_COLUMNS
-from peakscale.pipeline.executor import serial_blas
-from peakscale.pipeline.filesystems import NO_ROOM, disk_full
-from peakscale.pipeline.job import Job, digest
-from peakscale.pipeline.labels import Written, clusters_table, write_labels
+from peakscale.pipeline.fit import fit_model, refuse_count
 from peakscale.pipeline.methods import method_named
-from peakscale.pipeline.model import Model, fit_model, refuse_count
 from peakscale.pipeline.options import Settings
-from peakscale.pipeline.overview import overview
 from peakscale.pipeline.plan import Plan, fit_resources, joins_cluster, plan_job, refuse_memory
 from peakscale.pipeline.predict import predict_rows
-from peakscale.pipeline.progress import Progress, has_screen, log
-from peakscale.pipeline.rundir import Draft, claim
-from peakscale.pipeline.scan import Layout
-from peakscale.pipeline.shard import unfold
-from peakscale.pipeline.sources.files import open_files
-from peakscale.pipeline.sources.listing import refuse_output_inside
+from peakscale.pipeline.results.labels import Written, clusters_table, write_labels
+from peakscale.pipeline.results.model import Model
+from peakscale.pipeline.results.overview import overview
+from peakscale.pipeline.results.rundir import Draft, claim
+from peakscale.pipeline.results.state import save_model
+from peakscale.pipeline.results.summary import describe_model
+from peakscale.pipeline.results.verify import verify_saved
+from peakscale.pipeline.runtime.build import BUILD
+from peakscale.pipeline.runtime.executor import serial_blas
+from peakscale.pipeline.runtime.job import Job, digest
+from peakscale.pipeline.runtime.progress import Progress, has_screen, log
+from peakscale.pipeline.runtime.resources import Resources, open_executor
+from peakscale.pipeline.sources.files.listing import refuse_output_inside
+from peakscale.pipeline.sources.files.opening import open_files
 from peakscale.pipeline.sources.source import Source
-from peakscale.pipeline.state import save_model
-from peakscale.pipeline.store import Store
-from peakscale.pipeline.summary import describe_model
-from peakscale.pipeline.verify import verify_saved
-from peakscale.report import render_report
+from peakscale.pipeline.stages.dataset import LABEL_COLUMNS
+from peakscale.pipeline.stages.scan import Layout
+from peakscale.pipeline.stages.shard import unfold
+from peakscale.pipeline.storage.filesystems import NO_ROOM, disk_full
+from peakscale.pipeline.storage.store import Store
+from peakscale.report.page import render_report
 
 Path = str | os.PathLike[str]
 Names = str | Sequence[str] | None

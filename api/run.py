@@ -10,21 +10,22 @@ import pyarrow as pa
 
 from peakscale import jobs
 from peakscale.algorithms.errors import InputError
-from peakscale.closing import closing_summary
 from peakscale.jobs import Carried, Destination, Names, Path, Result
-from peakscale.pipeline.cluster import Resources
-from peakscale.pipeline.job import Job
-from peakscale.pipeline.labels import LabelsPiece, check_labels
+from peakscale.pipeline.fit import recut_model, recut_options
 from peakscale.pipeline.methods import method_named
-from peakscale.pipeline.model import Model, recut_model, recut_options
 from peakscale.pipeline.options import Settings
-from peakscale.pipeline.rundir import labels_name, read_summary
-from peakscale.pipeline.state import open_model
-from peakscale.pipeline.store import Store
-from peakscale.report import run_html
+from peakscale.pipeline.results.labels import LabelsPiece, check_labels
+from peakscale.pipeline.results.model import Model
+from peakscale.pipeline.results.rundir import labels_name, read_summary
+from peakscale.pipeline.results.state import open_model
+from peakscale.pipeline.runtime.job import Job
+from peakscale.pipeline.runtime.resources import Resources
+from peakscale.pipeline.storage.store import Store
+from peakscale.report.closing import closing_summary
+from peakscale.report.page import run_html
 
 if TYPE_CHECKING:
-    from peakscale.plots import Plots
+    from peakscale.report.plots import Plots
 
 
 def fit(
@@ -99,7 +100,7 @@ class Run:
         """The labels in input order, as a lazy Dask DataFrame indexed by `row`."""
         import dask.dataframe as dd
 
-        from peakscale.pipeline.label_frames import read_frame
+        from peakscale.pipeline.results.label_frames import read_frame
 
         ends = np.cumsum([0, *self.summary["label_rows"]])
         pieces = [LabelsPiece(self._root.child("labels"), name, None) for name in self._label_files]
@@ -133,14 +134,14 @@ class Run:
     @cached_property
     def estimator(self) -> Any:
         """The fit as a scikit-learn estimator."""
-        from peakscale.estimators import estimator_for
+        from peakscale.estimators.default import estimator_for
 
         return estimator_for(self._model)
 
     @property
     def plot(self) -> Plots:
         """Plots of the result, such as `run.plot.map()`."""
-        from peakscale.plots import Plots
+        from peakscale.report.plots import Plots
 
         return Plots(self._model)
 
@@ -219,7 +220,7 @@ class Run:
 
     def score(self, truth: str) -> dict[str, float]:
         """Agreement with the column `truth`, which is carried or in the input. Nulls and -1 are left out."""
-        from peakscale.pipeline.score import score_labels
+        from peakscale.pipeline.results.score import score_labels
 
         given = self.summary["input"]
         name = given["renamed"].get(truth, truth)

@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from peakscale.pipeline.cluster import Resources, current_client, open_executor
-from peakscale.pipeline.columns import Column, load
-from peakscale.pipeline.executor import ThreadExecutor, is_dask, serial_blas
-from peakscale.pipeline.job import Job
-from peakscale.pipeline.progress import Progress, has_screen
-from peakscale.pipeline.scan import Layout
+from peakscale.pipeline.runtime.columns import Column, load
+from peakscale.pipeline.runtime.executor import ThreadExecutor, is_dask, serial_blas
+from peakscale.pipeline.runtime.job import Job
+from peakscale.pipeline.runtime.progress import Progress, has_screen
+from peakscale.pipeline.runtime.resources import Resources, current_client, open_executor
 from peakscale.pipeline.sources.dask_collections import like_input
 from peakscale.pipeline.sources.source import Source
-from peakscale.pipeline.store import Store, unique_name
+from peakscale.pipeline.stages.scan import Layout
+from peakscale.pipeline.storage.store import Store, unique_name
 
 CLUSTER_VALUES = 1 << 24  # A smaller array is done here before it would have reached the workers.
 BAR_VALUES = 1 << 20  # A smaller job is done before a bar could be read.

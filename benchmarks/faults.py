@@ -32,8 +32,8 @@ import peakscale
 from peakscale import cli
 from peakscale.pipeline import dask_executor, filesystems, rundir  # noqa: F401
 from peakscale.pipeline.methods import METHODS
-from peakscale.pipeline.progress import Progress
-from peakscale.pipeline.sources import files
+from peakscale.pipeline.runtime.progress import Progress
+from peakscale.pipeline.sources.files import opening as files
 
 FORK = multiprocessing.get_context("fork")
 VICTIMS = ("worker", "scheduler", "client")

@@ -25,13 +25,13 @@ from threadpoolctl import threadpool_limits
 import peakscale
 from peakscale.algorithms import neighbors
 from peakscale.algorithms.neighbors import blocks
-from peakscale.pipeline.dataset import Dataset
-from peakscale.pipeline.executor import ThreadExecutor
-from peakscale.pipeline.job import Job
-from peakscale.pipeline.model import load_points
-from peakscale.pipeline.neighbor_lists import lists_by_row
+from peakscale.pipeline.fit import load_points
 from peakscale.pipeline.options import Settings
+from peakscale.pipeline.runtime.executor import ThreadExecutor
+from peakscale.pipeline.runtime.job import Job
 from peakscale.pipeline.sources.memory import open_data
+from peakscale.pipeline.stages.dataset import Dataset
+from peakscale.pipeline.stages.neighbor_lists import lists_by_row
 
 K = 15
 TARGET_RECALL = 0.95

@@ -20,7 +20,7 @@ from sklearn.cluster import KMeans
 from sklearn.preprocessing import minmax_scale
 
 from peakscale import ADPC, AMMFDSD, DPC, DPCFCM, FuzzyCMeans
-from peakscale.algorithms.scores import agreement
+from peakscale.algorithms.summaries.scores import agreement
 
 STARTS = 10
 SHAPES = {

@@ -20,9 +20,9 @@ from sklearn.cluster import HDBSCAN
 from sklearn.metrics import adjusted_rand_score, f1_score, roc_auc_score
 
 from peakscale import PeakClustering
-from peakscale.algorithms import basins, cluster_tree, merging
-from peakscale.algorithms.shapes import draw_shapes
-from peakscale.pipeline.methods import auto
+from peakscale.algorithms.auto import basins, cluster_tree, merging
+from peakscale.algorithms.geometry.demo_shapes import draw_shapes
+from peakscale.pipeline.methods.auto import method as auto
 
 REAL = ["optdigits", "banking77", "fashion_mnist", "pendigits"]
 GRIDS = ["shuttle", "skin"]

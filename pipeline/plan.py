@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from peakscale.algorithms.errors import InputError
-from peakscale.algorithms.space import working_dtype, working_width
-from peakscale.pipeline.cluster import Resources, current_client
+from peakscale.algorithms.geometry.space import working_dtype, working_width
 from peakscale.pipeline.methods import Method
 from peakscale.pipeline.options import DEFAULT_NEIGHBORS, Options, Settings
-from peakscale.pipeline.scan import block_rows, refuse_shape
-from peakscale.pipeline.shard import count_shards, default_shard_rows, engine_for
+from peakscale.pipeline.runtime.resources import Resources, current_client
 from peakscale.pipeline.sources.source import Source
-from peakscale.pipeline.store import Store
+from peakscale.pipeline.stages.scan import block_rows, refuse_shape
+from peakscale.pipeline.stages.shard import count_shards, default_shard_rows, engine_for
+from peakscale.pipeline.storage.store import Store
 
 # The byte counts here and in `_bytes_per_row` were fitted to the peaks that benchmarks/scale.py measures.
 PROCESS_BYTES = 250e6  # A worker with its libraries and kernels loaded.

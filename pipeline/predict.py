@@ -10,19 +10,19 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Arrays, Floats, Ints
 from peakscale.algorithms.errors import InputError
-from peakscale.algorithms.fold import mix
+from peakscale.algorithms.geometry.fold import mix
+from peakscale.algorithms.geometry.partition import home_shards, shards_within
+from peakscale.algorithms.geometry.space import Space
 from peakscale.algorithms.neighbors import is_exact, search
-from peakscale.algorithms.partition import home_shards, shards_within
-from peakscale.algorithms.space import Space
-from peakscale.pipeline.columns import Column, load
-from peakscale.pipeline.job import Job
-from peakscale.pipeline.mail import Mail, Received, by_box
 from peakscale.pipeline.methods import METHODS
-from peakscale.pipeline.model import Model
 from peakscale.pipeline.options import Settings
-from peakscale.pipeline.scan import Blocks, Layout, block_rows, scan, starts_of
-from peakscale.pipeline.shard import Points, in_block_order
+from peakscale.pipeline.results.model import Model
+from peakscale.pipeline.runtime.columns import Column, load
+from peakscale.pipeline.runtime.job import Job
+from peakscale.pipeline.runtime.shuffle import Mail, Received, by_box
 from peakscale.pipeline.sources.source import Source
+from peakscale.pipeline.stages.scan import Blocks, Layout, block_rows, scan, starts_of
+from peakscale.pipeline.stages.shard import Points, in_block_order
 
 # In many dimensions nearly every shard is within the nearest row's distance, but a nearer row is
 # seldom found across a border that is farther than this share of it.

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from peakscale.pipeline.dataset import Dataset
-from peakscale.pipeline.job import Job
-from peakscale.pipeline.model import load_points
+from peakscale.pipeline.fit import load_points
 from peakscale.pipeline.options import Settings
+from peakscale.pipeline.runtime.job import Job
 from peakscale.pipeline.sources.memory import open_data
+from peakscale.pipeline.stages.dataset import Dataset
 
 
 def blobs(n_rows=600, n_features=3, n_clusters=4, seed=0):

@@ -59,6 +59,6 @@ def test_help_loads_no_heavy_library(tmp_path):
 
 
 def test_a_small_job_loads_only_what_it_uses(tmp_path):
-    loaded = modules_after("from peakscale.demo import run_demo; run_demo('run', 2000)", tmp_path)
+    loaded = modules_after("from peakscale.cli.demo import run_demo; run_demo('run', 2000)", tmp_path)
     assert "numba" in loaded
     assert not loaded & {"pynndescent", "sklearn", "pandas", "distributed", "matplotlib"}

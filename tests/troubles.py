@@ -13,7 +13,7 @@ import pytest
 from samples import blobs, write_table
 
 import peakscale
-from peakscale.pipeline.progress import Progress
+from peakscale.pipeline.runtime.progress import Progress
 
 FOLDER = str(Path(__file__).parent)
 FIT = {"shard_rows": 1000, "progress": False}
@@ -100,8 +100,9 @@ def held_cli_command(folder, task="hold"):
         import sys
         sys.path.insert(0, {FOLDER!r})
         import troubles
-        from peakscale import cli, jobs
-        from peakscale.pipeline.columns import Each
+        from peakscale import cli
+        from peakscale import jobs
+        from peakscale.pipeline.runtime.columns import Each
 
         def held(job, *arguments, write_model=jobs.write_model):
             job.map(troubles.{task}, Each([{str(folder)!r}]))

@@ -42,7 +42,7 @@ def build_index(
 
     With `overwrite`, the points may be reordered where they lie.
     """
-    from peakscale.algorithms.neighbors.lanes import read_only
+    from peakscale.algorithms.lanes import read_only
 
     order, index = np.zeros(0, np.int64), {}
     if len(points):

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from peakscale.algorithms import lanes
 from peakscale.algorithms.arrays import Floats, Ints
 from peakscale.algorithms.kernel import inner_kernel, kernel
-from peakscale.algorithms.neighbors import lanes
+from peakscale.algorithms.lanes import LANES
 from peakscale.algorithms.neighbors.byte_product import (
     LENGTH,
     OFFSET,
@@ -16,7 +17,6 @@ from peakscale.algorithms.neighbors.byte_product import (
     TILE,
     estimate_strip,
 )
-from peakscale.algorithms.neighbors.lanes import LANES
 from peakscale.algorithms.neighbors.request import Queries, Targets
 
 QUERY_ZERO = 64

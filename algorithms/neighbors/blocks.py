@@ -8,6 +8,7 @@ lowered by its possible error, so where bytes cannot tell points apart they are 
 import numpy as np
 
 from peakscale.algorithms.arrays import Array, Floats, Ints
+from peakscale.algorithms.lanes import LANES, aligned, read_only
 from peakscale.algorithms.neighbors.block_kernels import (
     Blocks,
     Replies,
@@ -20,7 +21,6 @@ from peakscale.algorithms.neighbors.byte_product import (
     STRIP,
     TILE,
 )
-from peakscale.algorithms.neighbors.lanes import LANES, aligned, read_only
 from peakscale.algorithms.neighbors.request import Queries, Targets, as_queries
 
 # A dot product's rounding error, in steps times lengths, that about one pair in a thousand exceeds.

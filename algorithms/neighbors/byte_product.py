@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from peakscale.algorithms.neighbors.lanes import I32, LANES, address, broadcast, call, intrinsic, pick
+from peakscale.algorithms.lanes import I32, LANES, address, broadcast, call, intrinsic, pick
 
 STRIP = 2 * LANES
 TILE = 8

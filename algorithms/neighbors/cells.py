@@ -17,10 +17,10 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Arrays, Floats, Ints
 from peakscale.algorithms.kernel import inner_kernel, kernel
+from peakscale.algorithms.lanes import read_only
 from peakscale.algorithms.neighbors import blocks
 from peakscale.algorithms.neighbors.block_kernels import Blocks, Replies
 from peakscale.algorithms.neighbors.byte_product import STRIP
-from peakscale.algorithms.neighbors.lanes import read_only
 from peakscale.algorithms.neighbors.request import Queries, Targets, as_queries, as_targets, empty_lists
 
 RECALL = 0.975

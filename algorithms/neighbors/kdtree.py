@@ -6,10 +6,10 @@ numbered in preorder, so its children are `node + 1` and `node + 2 * (middle - f
 
 import numpy as np
 
+from peakscale.algorithms import lanes
 from peakscale.algorithms.arrays import Arrays, Floats, Ints
 from peakscale.algorithms.kernel import inner_kernel, kernel
-from peakscale.algorithms.neighbors import lanes
-from peakscale.algorithms.neighbors.lanes import LANES, aligned, read_only
+from peakscale.algorithms.lanes import LANES, aligned, read_only
 from peakscale.algorithms.neighbors.request import NO_RANK, Queries, Targets, empty_lists
 
 MAX_DEPTH = 32

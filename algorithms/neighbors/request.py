@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from peakscale.algorithms.arrays import Floats, Ints, RowIds
-from peakscale.algorithms.neighbors.lanes import read_only
+from peakscale.algorithms.lanes import read_only
 
 NO_RANK = 0xFFFFFFFF
 

@@ -14,15 +14,16 @@ from types import ModuleType
 from typing import Any
 
 from peakscale.algorithms.errors import InputError
-from peakscale.pipeline.methods.auto_options import AutoOptions
-from peakscale.pipeline.methods.fuzzy_options import AmmfDsdOptions, FcmOptions
-from peakscale.pipeline.methods.peak_options import AdpcOptions, DpcFcmOptions, DpcOptions
+from peakscale.pipeline.methods.auto.options import AutoOptions
+from peakscale.pipeline.methods.fuzzy.options import AmmfDsdOptions, FcmOptions
+from peakscale.pipeline.methods.peaks.options import AdpcOptions, DpcFcmOptions, DpcOptions
 from peakscale.pipeline.options import Options, suggest
 
 
 @dataclass(frozen=True)
 class Method:
     name: str
+    module_name: str
     estimator: str
     options: type[Options]
     uses_graph: bool = True
@@ -30,7 +31,7 @@ class Method:
 
     @property
     def module(self) -> ModuleType:
-        return importlib.import_module(f"{__name__}.{self.name.replace('-', '_')}")
+        return importlib.import_module(f"{__name__}.{self.module_name}")
 
     def checked_options(self, values: Mapping[str, Any]) -> Options:
         for name in values:
@@ -45,12 +46,12 @@ class Method:
 METHODS = {
     method.name: method
     for method in [
-        Method("auto", "PeakClustering", AutoOptions, merges_basins=True),
-        Method("dpc", "DPC", DpcOptions),
-        Method("adpc", "ADPC", AdpcOptions),
-        Method("dpc-fcm", "DPCFCM", DpcFcmOptions),
-        Method("fcm", "FuzzyCMeans", FcmOptions, uses_graph=False),
-        Method("ammf-dsd", "AMMFDSD", AmmfDsdOptions),
+        Method("auto", "auto.method", "PeakClustering", AutoOptions, merges_basins=True),
+        Method("dpc", "peaks.dpc", "DPC", DpcOptions),
+        Method("adpc", "peaks.adpc", "ADPC", AdpcOptions),
+        Method("dpc-fcm", "peaks.dpc_fcm", "DPCFCM", DpcFcmOptions),
+        Method("fcm", "fuzzy.fcm", "FuzzyCMeans", FcmOptions, uses_graph=False),
+        Method("ammf-dsd", "fuzzy.ammf_dsd", "AMMFDSD", AmmfDsdOptions),
     ]
 }
 

@@ -22,7 +22,7 @@ from peakscale.pipeline.sources.numbers import (
     first_invalid,
 )
 from peakscale.pipeline.sources.source import Source
-from peakscale.pipeline.sources.storage import InputFile, LocalDisk
+from peakscale.pipeline.storage.inputs import InputFile, LocalDisk
 
 _PIECE_VALUES = 1 << 23  # 32 MB of float32.
 

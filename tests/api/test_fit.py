@@ -10,8 +10,8 @@ from sklearn.metrics import adjusted_rand_score
 
 import peakscale
 from peakscale import InputError
-from peakscale.pipeline import scan
 from peakscale.pipeline.methods import METHODS
+from peakscale.pipeline.stages import scan
 
 POINTS, TRUTH = blobs(900)
 IDS = pa.array([None if row % 7 == 0 else 2**60 + row for row in range(900)], pa.int64())

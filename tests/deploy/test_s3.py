@@ -12,8 +12,8 @@ from troubles import FIT, held_cli_command, held_worker, running, stopped_fit
 
 import peakscale
 from peakscale import JobError
-from peakscale.pipeline import lock
-from peakscale.pipeline.store import Store
+from peakscale.pipeline.storage import lock
+from peakscale.pipeline.storage.store import Store
 
 INPUT = "s3://tests/input/"
 

@@ -12,7 +12,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from samples import as_table, blobs
 
 import peakscale
-from peakscale.pipeline.rundir import FORMAT_VERSION
+from peakscale.pipeline.results.rundir import FORMAT_VERSION
 
 RUNS = {"narrow": (3, "auto"), "wide": (20, "auto"), "fuzzy": (3, "fcm")}
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import peakscale
-from peakscale.pipeline.rundir import FORMAT_VERSION
+from peakscale.pipeline.results.rundir import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 

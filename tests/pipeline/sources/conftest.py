@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from peakscale.pipeline.sources.files import open_files
+from peakscale.pipeline.sources.files.opening import open_files
 
 
 def _pieces(source):

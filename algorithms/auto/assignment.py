@@ -1,0 +1,74 @@
+"""How each node stands to its cluster, judged from its list. Lists name slots, and end at the first -1."""
+
+import math
+
+import numpy as np
+
+from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
+from peakscale.algorithms.kernel import kernel
+from peakscale.algorithms.neighbors.lists import distinct
+
+NOISE_SPACING = 2.0  # A node is noise if its spacing is this many times the usual one.
+
+
+def vote(lists: Ints, affinities: Floats, uphill: RowIds, cells: Ints, cluster_of: Ints) -> Ints:
+    """Each node's cell, after those that are linked most to another cluster have joined its nearest cell.
+
+    `cells` is by slot. Peaks stay, so that no cell empties.
+    """
+    voted = cells[: len(uphill)].copy()
+    _vote(lists, affinities, uphill, cells, cluster_of[cells], voted)
+    return voted
+
+
+@kernel
+def _vote(lists: Ints, affinities: Floats, uphill: RowIds, cells: Ints, labels: Ints, voted: Ints) -> None:
+    k = affinities.shape[1]
+    for node in range(len(voted)):
+        lead = against = 0.0
+        for place in range(k):
+            if labels[lists[node, place]] == labels[node]:
+                lead += affinities[node, place]
+            else:
+                against += affinities[node, place]
+        if against <= lead or uphill[node] < 0:
+            continue
+        for place in range(k):
+            other, votes = lists[node, place], 0.0
+            for voter in range(k):
+                if labels[lists[node, voter]] == labels[other]:
+                    votes += affinities[node, voter]
+            if other >= 0 and votes > lead:
+                lead, voted[node] = votes, cells[other]
+
+
+def moved_rows(before: Ints, after: Ints, counts: Ints) -> Arrays:
+    """Each "cell" that nodes left or joined, and its "gain" in rows."""
+    moved = np.flatnonzero(before != after)
+    cells, places = distinct(np.append(before[moved], after[moved]))
+    return {
+        "cell": cells,
+        "gain": np.bincount(places, np.append(-counts[moved], counts[moved])).astype(float),
+    }
+
+
+def membership(
+    lists: Ints, labels: Ints, density: Floats, levels: Floats, k: int, dimension: float
+) -> Arrays:
+    """Each node's "strength" and "is_noise". `labels` is by slot, and `levels` by cluster."""
+    shares = np.empty(len(density), np.float32)
+    _share_alike(lists, labels, k, shares)
+    sparseness = levels[labels[: len(density)]] - density / dimension - math.log(NOISE_SPACING)
+    strength = shares**2 * (1 - np.tanh(1.5 * sparseness.astype(np.float32))) / 2
+    return {"strength": strength, "is_noise": sparseness > 0}
+
+
+@kernel
+def _share_alike(lists: Ints, labels: Ints, k: int, shares: Floats) -> None:
+    """The share of each node and its neighbours that have its label. `labels` is by slot."""
+    for node in range(len(shares)):
+        alike = 1
+        for place in range(k):
+            other = lists[node, place]
+            alike += other < 0 or labels[other] == labels[node]
+        shares[node] = alike / (k + 1)

@@ -1,0 +1,170 @@
+"""The merges as a tree that spans the cells, the groups that reached the client. Each cut adds a cluster."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from peakscale.algorithms.arrays import Arrays, Floats, Ints
+from peakscale.algorithms.auto.lifetimes import standing_splits
+from peakscale.algorithms.auto.merging import NODE_LEVEL, NODES, PEAK_DENSITY, PEAK_NODE, PEAK_ROW, ROWS
+from peakscale.algorithms.kernel import kernel
+from peakscale.algorithms.neighbors.lists import shorten_paths
+
+GAP_DEPTH = 20.0  # About the depth of a boundary that no list crosses.
+CLEAR_DEPTH = 3.0  # Splits this deep are beyond doubt, and rank by size alone.
+NEAR_MISS = 0.5  # When a count is given, a large split that fails by about this much outranks a tiny one.
+SHOWN_SPLITS = 300
+OTHER_COUNTS = 4
+COUNT_STEP = 1.3  # Counts closer than this ratio tell the same story.
+LEAST_MERIT = 0.8
+
+
+def grow_tree(cells: Floats, merges: Arrays) -> Arrays:
+    """Per cell, its "parent" and what it holds. Per split, best first, the "child" that it cuts off."""
+    depth = merges["depth"]
+    supported = standing_splits(merges, cells[:, NODES])
+    support = merges["size"] * np.logaddexp(
+        0, 4 * (np.minimum(depth, CLEAR_DEPTH) + depth / 1000 + NEAR_MISS)
+    )
+    ranking = np.lexsort((-support, ~supported))
+    parent, children, rows_below = (
+        np.arange(len(cells)),
+        np.empty(len(depth), np.int64),
+        cells[:, ROWS].copy(),
+    )
+    _hang(merges["ends"], np.zeros((2, len(cells)), np.int64), parent, children, rows_below)
+    by_density = np.lexsort((cells[:, PEAK_ROW], -cells[:, PEAK_DENSITY]))
+    return {
+        "parent": parent,
+        "rows_below": rows_below,
+        "nodes": cells[:, NODES].copy(),
+        "node_level": cells[:, NODE_LEVEL].copy(),
+        "peak_rank": np.argsort(by_density),
+        "peak_nodes": cells[by_density, PEAK_NODE].astype(np.int64),
+        "child": children[ranking],
+        "depth": merges["depth"][ranking],
+        "support": support[ranking],
+        "supported": supported[ranking],
+    }
+
+
+@kernel
+def _hang(ends: Ints, unpicked: Ints, parent: Ints, children: Ints, rows_below: Floats) -> None:
+    """Root the tree by picking off leaves. A leaf's one edge is the sum of the edges that it has left."""
+    for edge in range(len(ends)):
+        for side in range(2):
+            unpicked[0, ends[edge, side]] += 1
+            unpicked[1, ends[edge, side]] += edge
+    for start in range(len(parent)):
+        leaf = start
+        while unpicked[0, leaf] == 1:
+            edge = unpicked[1, leaf]
+            above = ends[edge, 0] + ends[edge, 1] - leaf
+            parent[leaf], children[edge] = above, leaf
+            rows_below[above] += rows_below[leaf]
+            unpicked[0, leaf] = 0
+            unpicked[0, above] -= 1
+            unpicked[1, above] -= edge
+            leaf = above
+
+
+class Splits(NamedTuple):
+    """In the order in which a growing count takes them."""
+
+    place: Ints  # In the tree's ranking.
+    top: Ints  # The top cell of the piece that is split.
+    rows_kept: Ints
+    rows_cut: Ints
+
+
+def take_splits(tree: Arrays, most: int, min_rows: int) -> Splits:
+    """Up to `most` splits, best first, passing over any that would leave a piece under `min_rows`."""
+    taken = np.empty((4, min(most, len(tree["child"]))), np.int64)
+    count = _take_splits(
+        tree["child"].copy(), tree["parent"].copy(), tree["rows_below"].copy(), min_rows, taken
+    )
+    return Splits(*taken[:, :count])
+
+
+@kernel
+def _take_splits(children: Ints, parent: Ints, rows_below: Floats, min_rows: int, taken: Ints) -> int:
+    count = 0
+    for place in range(len(children)):
+        child = children[place]
+        rows = rows_below[child]
+        if count == taken.shape[1] or rows < min_rows:
+            continue
+        top = child
+        while parent[top] != top:
+            top = parent[top]
+        if rows_below[top] - rows < min_rows:
+            continue
+        cell = child
+        while cell != top:
+            cell = parent[cell]
+            rows_below[cell] -= rows
+        parent[child] = child
+        taken[0, count], taken[1, count], taken[2, count], taken[3, count] = place, top, rows_below[top], rows
+        count += 1
+    return count
+
+
+class Clusters(NamedTuple):
+    of_cell: Ints
+    peak_rank: Ints
+    level: Floats  # The mean of its nodes' levels, or of all the nodes' if that is lower.
+    distinctness: Floats
+
+
+def cut(tree: Arrays, places: Ints) -> Clusters:
+    """Cluster i + 1 is what the ith of these splits cuts off."""
+    children, count = tree["child"][places], len(places) + 1
+    tops, numbers = tree["parent"].copy(), np.zeros(len(tree["parent"]), np.int64)
+    tops[children], numbers[children] = children, np.arange(1, count)
+    shorten_paths(tops, 0)
+    labels = numbers[tops]
+    peak_rank, depth = np.full(count, len(labels)), np.full(count, np.inf if len(places) else -np.inf)
+    np.minimum.at(peak_rank, labels, tree["peak_rank"])
+    for side in (children, tree["parent"][children]):
+        np.minimum.at(depth, labels[side], tree["depth"][places])
+    level = np.bincount(labels, tree["node_level"]) / np.bincount(labels, tree["nodes"])
+    level = np.minimum(level, tree["node_level"].sum() / tree["nodes"].sum())
+    return Clusters(labels, peak_rank, level, (1 + np.tanh(depth / 2)) / 2)
+
+
+def other_counts(tree: Arrays, splits: Splits, count: int, found: int) -> list[int]:
+    """Counts, well apart, at which the last split taken is much deeper or larger than the next."""
+    depth, support = tree["depth"][splits.place], tree["support"][splits.place]
+    clarity = np.log(support + 1e-300) + np.log1p(np.clip(depth, 0, GAP_DEPTH))
+    counts = np.arange(2, len(depth) + 1)
+    falls = clarity[:-1] - clarity[1:]
+    # Among many splits the falls are smaller, so a fine count needs less of one.
+    merit = np.where(depth[:-1] > 0, falls * np.sqrt(counts), 0)
+    listed = [count] if count == found else [count, found]
+    for place in np.argsort(-merit, kind="stable")[: np.count_nonzero(merit > LEAST_MERIT)]:
+        other = int(counts[place])
+        if len(listed) <= OTHER_COUNTS and all(max(other / n, n / other) >= COUNT_STEP for n in listed):
+            listed.append(other)
+    return sorted(listed[1:])
+
+
+def dendrogram(tree: Arrays, splits: Splits, n_shown: int) -> Arrays:
+    """Piece 0 is everything, and split i divides piece "tree_splits"[i] into pieces 2i + 1 and 2i + 2."""
+    places = splits.place[:n_shown]
+    clusters = cut(tree, places)
+    piece_of, divided = [0], []
+    for split, cluster in enumerate(clusters.of_cell[splits.top[:n_shown]].tolist()):
+        divided.append(piece_of[cluster])
+        piece_of[cluster] = 2 * split + 1
+        piece_of.append(2 * split + 2)
+    peak_rank = np.empty(2 * len(places) + 1, np.int64)
+    peak_rank[piece_of] = clusters.peak_rank
+    for split in reversed(range(len(places))):
+        peak_rank[divided[split]] = min(peak_rank[2 * split + 1], peak_rank[2 * split + 2])
+    sizes = np.column_stack([splits.rows_kept, splits.rows_cut])[:n_shown].ravel()
+    return {
+        "tree_splits": np.array(divided, np.int64),
+        "tree_sizes": np.append(int(tree["rows_below"].max()), sizes),
+        "tree_support": tree["support"][places],
+        "tree_nodes": tree["peak_nodes"][peak_rank],
+    }

@@ -1,0 +1,188 @@
+"""Density-sensitive shortest paths, in logs.
+
+An edge of Euclidean length d costs exp(r d) - 1, which soon overflows. So a path of total cost S is held
+as its span ln(1 + S). One edge's span is r d, and a span over r is the density-sensitive distance.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from peakscale.algorithms.arrays import Arrays, Floats, Ints
+from peakscale.algorithms.kernel import inner_kernel, kernel
+from peakscale.algorithms.lanes import read_only
+
+NO_SOURCE = np.iinfo(np.int32).max
+SHORTEST_EDGE = 1e-37  # Distinct nodes can be closer than a float32 distance shows.
+
+
+class Edges(NamedTuple):
+    """Undirected edges by node: those of node i are at `starts[i]:starts[i + 1]`."""
+
+    starts: Ints
+    ends: Ints
+    spans: Floats
+
+
+@inner_kernel
+def _join(one: float, other: float) -> float:
+    high, low = max(one, other), min(one, other)
+    if high - low > 40:  # The lesser is lost in rounding.
+        return high
+    return high + math.log1p(math.exp(low - high) * -math.expm1(-low))
+
+
+def join(one: Floats, other: Floats) -> Floats:
+    """The span of two finite paths end to end."""
+    high, low = np.maximum(one, other), np.minimum(one, other)
+    return high + np.log1p(np.exp(low - high) * -np.expm1(-low))
+
+
+@kernel
+def _link(neighbors: Ints, distances: Floats, rate: float, cursors: Ints, ends: Ints, spans: Floats) -> None:
+    """With empty `ends`, only count."""
+    for node in range(neighbors.shape[0]):
+        for place in range(neighbors.shape[1]):
+            other = neighbors[node, place]
+            if other < 0:
+                continue
+            if len(ends):
+                span = rate * max(np.float64(distances[node, place]), SHORTEST_EDGE)
+                ends[cursors[node]], ends[cursors[other]] = other, node
+                spans[cursors[node]] = spans[cursors[other]] = span
+            cursors[node] += 1
+            cursors[other] += 1
+
+
+def edges_of_lists(neighbors: Ints, distances: Floats, rate: float, n_nodes: int) -> Edges:
+    """Each entry of the first nodes' lists, which -1 pads, in both directions."""
+    lists = read_only(neighbors, np.int32), read_only(distances, np.float32), float(rate)
+    starts = np.zeros(n_nodes + 1, np.int64)
+    _link(*lists, starts[1:], np.empty(0, np.int32), np.empty(0))
+    np.cumsum(starts, out=starts)
+    edges = Edges(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1]))
+    _link(*lists, starts.copy(), edges.ends, edges.spans)
+    return edges
+
+
+def edges_of_matrix(spans: Floats) -> Edges:
+    """An infinite span is no edge. Of a pair's two entries the lesser counts."""
+    spans = np.minimum(spans, spans.T)
+    present = np.isfinite(spans)
+    starts = np.append(0, np.cumsum(present.sum(axis=1)))
+    return Edges(starts, np.nonzero(present)[1].astype(np.int32), spans[present])
+
+
+@inner_kernel
+def _raise(heap: Ints, keys: Floats, places: Ints, place: int, node: int, key: float) -> None:
+    while place > 0 and keys[(place - 1) >> 2] > key:
+        parent = (place - 1) >> 2
+        heap[place], keys[place], places[heap[parent]] = heap[parent], keys[parent], place
+        place = parent
+    heap[place], keys[place], places[node] = node, key, place
+
+
+@inner_kernel
+def _drop_top(heap: Ints, keys: Floats, places: Ints, size: int) -> None:
+    """`size` is that of the four-way heap afterwards."""
+    top, node, key, place = heap[0], heap[size], keys[size], 0
+    while 4 * place + 1 < size:
+        child = 4 * place + 1
+        for sibling in range(child + 1, min(child + 4, size)):
+            child = sibling if keys[sibling] < keys[child] else child
+        if keys[child] >= key:
+            break
+        heap[place], keys[place], places[heap[child]] = heap[child], keys[child], place
+        place = child
+    heap[place], keys[place], places[node] = node, key, place
+    places[top] = -1
+
+
+@kernel
+def _relax(
+    edges: Edges, active: Ints, spans: Floats, sources: Ints, heap: Ints, keys: Floats, places: Ints
+) -> int:
+    size = ties = 0
+    for node in active:
+        _raise(heap, keys, places, size, node, spans[node])
+        size += 1
+    while size:
+        node, span = heap[0], keys[0]
+        size -= 1
+        _drop_top(heap, keys, places, size)
+        for edge in range(edges.starts[node], edges.starts[node + 1]):
+            end = edges.ends[edge]
+            if spans[end] < max(span, edges.spans[edge]):
+                continue
+            offer = _join(span, edges.spans[edge])
+            ties += offer == spans[end] and sources[node] > sources[end]
+            if offer < spans[end] or (offer == spans[end] and sources[node] < sources[end]):
+                spans[end], sources[end] = offer, sources[node]
+                place = places[end]
+                if place < 0:
+                    place, size = size, size + 1
+                _raise(heap, keys, places, place, end, offer)
+    return ties
+
+
+def relax(edges: Edges, active: Ints, spans: Floats, sources: Ints) -> int:
+    """Dijkstra's search from the distinct `active` nodes, which lowers `spans` and `sources` in place.
+
+    Of equally near sources the lower wins. Returns how often a higher one lost such a tie.
+    """
+    heap, places = np.full((2, len(spans)), -1, np.int32)
+    return _relax(edges, active.astype(np.int32), spans, sources, heap, np.empty(len(spans)), places)
+
+
+def nearest_sources(edges: Edges, nodes: Ints) -> tuple[Floats, Ints]:
+    """Each node's span to the nearest of `nodes`, and which that is.
+
+    Past a long edge, the spans to all of them round to one number. The search still finds the right one.
+    """
+    spans = np.full(len(edges.starts) - 1, np.inf)
+    sources = np.full(len(spans), NO_SOURCE, np.int32)
+    spans[nodes], sources[nodes] = 0, np.arange(len(nodes))
+    relax(edges, nodes, spans, sources)
+    return spans, sources
+
+
+def all_pairs(edges: Edges) -> Floats:
+    spans = np.array([nearest_sources(edges, node)[0] for node in np.arange(len(edges.starts) - 1)[:, None]])
+    return np.minimum(spans, spans.T)
+
+
+@kernel
+def _cross(
+    neighbors: Ints, distances: Floats, rate: float, spans: Floats, sources: Ints, best: Floats
+) -> None:
+    for node in range(neighbors.shape[0]):
+        for place in range(neighbors.shape[1]):
+            other = neighbors[node, place]
+            if other < 0 or sources[other] == sources[node]:
+                continue
+            low, high = min(sources[node], sources[other]), max(sources[node], sources[other])
+            span = rate * max(np.float64(distances[node, place]), SHORTEST_EDGE)
+            if max(span, spans[node], spans[other]) < best[low, high]:
+                best[low, high] = min(best[low, high], _join(_join(spans[node], spans[other]), span))
+
+
+def crossings(neighbors: Ints, distances: Floats, rate: float, reached: Arrays, n_sources: int) -> Arrays:
+    """The shortest path between each two sources whose regions share an edge of these lists."""
+    best = np.full((n_sources, n_sources), np.inf)
+    lists = read_only(neighbors, np.int32), read_only(distances, np.float32), float(rate)
+    _cross(*lists, read_only(reached["span"]), read_only(reached["source"]), best)
+    pairs = np.flatnonzero(np.isfinite(best))
+    return {"pair": pairs.astype(np.int32), "span": best.ravel()[pairs]}
+
+
+def spanning_tree(distances: Floats) -> tuple[Ints, Ints]:
+    """The edges of a minimum spanning tree, by Prim's method. Ties go to the lower index."""
+    count = len(distances)
+    gaps, parents, outside = distances[0].copy(), np.zeros(count, np.int64), np.arange(count) > 0
+    for _ in range(count - 1):
+        node = np.argmin(np.where(outside, gaps, np.inf))
+        outside[node] = False
+        closer = outside & (distances[node] < gaps)
+        gaps[closer], parents[closer] = distances[node, closer], node
+    return np.arange(1, count), parents[1:]

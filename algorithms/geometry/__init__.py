@@ -1,0 +1,1 @@
+"""Scaling, folding, partitions and sampling: where the points lie."""

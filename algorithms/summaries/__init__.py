@@ -1,0 +1,1 @@
+"""What is said of a finished clustering: counts, scores and plot data."""

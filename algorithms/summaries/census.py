@@ -1,0 +1,87 @@
+"""Per-cluster counts and exemplars, as tables that merge across shards."""
+
+import numpy as np
+
+from peakscale.algorithms.arrays import Arrays, Bools, Floats, Ints, RowIds
+from peakscale.algorithms.geometry.fold import mix
+from peakscale.algorithms.kernel import kernel
+
+EXEMPLARS = 5
+FIRM_STRENGTH = 0.75
+NO_ROW = np.iinfo(np.int64).max
+
+
+def exemplar_scores(strength: Floats, is_noise: Bools, rows: RowIds, is_center: Bools) -> Floats:
+    """The centre, and then firm members drawn by lot: the very best would be near-copies of one another."""
+    lots = (mix(rows, 0) >> np.uint64(11)) * 2.0**-53
+    return np.where(is_center, 4, np.minimum(strength, FIRM_STRENGTH) + lots / 4 - 2 * is_noise)
+
+
+@kernel
+def _keep_best(clusters: Ints, scores: Floats, rows: RowIds, best_scores: Floats, best_rows: RowIds) -> None:
+    last = best_rows.shape[1] - 1
+    for node in range(len(clusters)):
+        cluster, place = clusters[node], last + 1
+        while place > 0:
+            held = best_scores[cluster, place - 1]
+            if held > scores[node] or (held == scores[node] and best_rows[cluster, place - 1] <= rows[node]):
+                break
+            if place <= last:
+                best_scores[cluster, place] = held
+                best_rows[cluster, place] = best_rows[cluster, place - 1]
+            place -= 1
+        if place <= last:
+            best_scores[cluster, place] = scores[node]
+            best_rows[cluster, place] = rows[node]
+
+
+def _exemplars(clusters: Ints, scores: Floats, rows: RowIds, n_clusters: int) -> tuple[Floats, RowIds]:
+    best_scores = np.full((n_clusters, EXEMPLARS), -np.inf)
+    best_rows = np.full((n_clusters, EXEMPLARS), NO_ROW)
+    _keep_best(clusters.astype(np.int32), scores.astype(np.float64), rows, best_scores, best_rows)
+    return best_scores, best_rows
+
+
+def _reduce(
+    function: np.ufunc, clusters: Ints, values: Floats | Ints, start: float, n_clusters: int
+) -> Floats:
+    reduced = np.full(n_clusters, start, values.dtype)
+    function.at(reduced, clusters, values)
+    return reduced
+
+
+def count_shard(
+    clusters: Ints,
+    is_noise: Bools,
+    scores: Floats,
+    gaps: Floats,
+    counts: Ints,
+    rows: RowIds,
+    n_clusters: int,
+) -> Arrays:
+    """A row for each cluster that is present. `gaps` is how far each node is from its neighbours."""
+    best_scores, exemplars = _exemplars(clusters, scores, rows, n_clusters)
+    table = {
+        "cluster": np.arange(n_clusters),
+        "size": _reduce(np.add, clusters, counts, 0, n_clusters),
+        "noise": _reduce(np.add, clusters, counts * is_noise, 0, n_clusters),
+        "first_row": _reduce(np.minimum, clusters, rows, NO_ROW, n_clusters),
+        "reach": _reduce(np.maximum, clusters, np.where(is_noise | np.isinf(gaps), 0, gaps), 0, n_clusters),
+        "scores": best_scores,
+        "exemplars": exemplars,
+    }
+    return {name: values[table["size"] > 0] for name, values in table.items()}
+
+
+def merge_counts(tables: Arrays, n_clusters: int) -> Arrays:
+    """The shards' tables, end to end, as one row per cluster. Missing exemplars are -1."""
+    clusters = tables["cluster"]
+    each = np.repeat(clusters, EXEMPLARS)
+    _, exemplars = _exemplars(each, tables["scores"].ravel(), tables["exemplars"].ravel(), n_clusters)
+    return {
+        "size": _reduce(np.add, clusters, tables["size"], 0, n_clusters),
+        "noise": _reduce(np.add, clusters, tables["noise"], 0, n_clusters),
+        "first_row": _reduce(np.minimum, clusters, tables["first_row"], NO_ROW, n_clusters),
+        "reach": _reduce(np.maximum, clusters, tables["reach"], 0, n_clusters),
+        "exemplars": np.where(exemplars == NO_ROW, -1, exemplars),
+    }

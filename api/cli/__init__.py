@@ -1,0 +1,246 @@
+"""The command line. It imports the rest only once a command runs, so that help is instant."""
+
+from __future__ import annotations
+
+import dataclasses
+import gc
+import json
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import click
+
+import peakscale
+from peakscale.algorithms.errors import PeakscaleError
+from peakscale.pipeline.methods import METHODS
+from peakscale.pipeline.options import Settings, flag_of
+from peakscale.pipeline.runtime.resources import Resources
+from peakscale.report.closing import closing_summary
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+STOPPED = "Stopped. Run the same command to resume."
+STOP_SECONDS = 2  # For an orderly stop. Any other loses no more than the tasks that were running.
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def _flag(field: dataclasses.Field[Any], help: str, choices: tuple[str, ...]) -> Decorator:
+    """Unset flags stay None, so that the one default is the option's own."""
+    flag, kind = flag_of(field), field.metadata["kind"]
+    if kind is bool:
+        return click.option(f"{flag}/--no-{flag[2:]}", field.name, default=None, help=help)
+    if field.metadata["many"]:
+
+        def split(text: str) -> list[Any]:
+            return [kind(item) for item in text.split(",")]
+
+        return click.option(flag, field.name, type=split, metavar="A,B,...", help=help)
+    return click.option(flag, field.name, type=click.Choice(choices) if choices else kind, help=help)
+
+
+def _help(field: dataclasses.Field[Any]) -> str:
+    return field.metadata["help"] + ("" if field.default is None else f" Default: {field.default}.")
+
+
+def _flags_of(kind: type, *names: str) -> Decorator:
+    fields = [field for field in dataclasses.fields(kind) if not names or field.name in names]
+    return _together(*(_flag(field, _help(field), field.metadata["choices"]) for field in fields))
+
+
+def _method_flags() -> Decorator:
+    owners: dict[str, dict[str, dataclasses.Field[Any]]] = {}
+    for method in METHODS.values():
+        for field in dataclasses.fields(method.options):
+            if field.metadata["kind"] is not object:
+                owners.setdefault(field.name, {})[method.name] = field
+    flags = []
+    for fields in owners.values():
+        meanings: dict[str, list[str]] = {}
+        for method_name, field in fields.items():
+            meanings.setdefault(_help(field), []).append(method_name)
+        help = " ".join(f"[{', '.join(names)}] {text}" for text, names in meanings.items())
+        choices = tuple(
+            dict.fromkeys(choice for field in fields.values() for choice in field.metadata["choices"])
+        )
+        flags.append(_flag(next(iter(fields.values())), help, choices))
+    return _together(
+        click.option("--method", type=click.Choice(list(METHODS)), help="Default: auto."), *flags
+    )
+
+
+def _names(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
+    import csv
+
+    return [name for value in values for name in next(csv.reader([value]), [])] or None
+
+
+_inputs = click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+_features = click.option(
+    "--features",
+    multiple=True,
+    callback=_names,
+    metavar="A,B,'X*'",
+    help="Number columns, patterns, or one vector column.",
+)
+_carried = _together(
+    click.option("--id", metavar="COL", help="A column that names each row. It is copied to the labels."),
+    click.option(
+        "--keep", multiple=True, callback=_names, metavar="A,B", help="More columns to copy to the labels."
+    ),
+)
+_output = _together(
+    click.option("-o", "--output", required=True, metavar="DIR", help="The folder or URL to write."),
+    click.option("--overwrite", is_flag=True, help="Replace a finished run, once the new one is complete."),
+)
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _job_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Call this before a job opens anything, as it starts the workers."""
+    if options["workers"]:
+        from peakscale.pipeline.runtime.local_workers import fork_ahead
+
+        Resources.checked(_given({name: options[name] for name in Resources.names()}))
+        fork_ahead(options["workers"])
+    return _given(options)
+
+
+def _close(run: Any, output: str) -> None:
+    click.echo(closing_summary(run.summary, run.path if "://" in output else output))
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(peakscale.__version__, prog_name="peakscale")
+def commands() -> None:
+    """Find the clusters in a table or a set of embeddings of any size."""
+
+
+@commands.command()
+@_together(_inputs, _output, _features, _carried, _flags_of(Settings), _flags_of(Resources), _method_flags())
+def fit(inputs: tuple[str, ...], output: str, **options: Any) -> None:
+    """Cluster the rows of Parquet, CSV or .npy files. Run it again to resume."""
+    options = _job_options(options)
+    _close(peakscale.fit(list(inputs), output, **options), output)
+
+
+@commands.command()
+@_together(click.argument("run"), _output, _flags_of(Resources), _method_flags())
+def recut(run: str, output: str, **options: Any) -> None:
+    """Get another answer from a run's stored graph."""
+    options = _job_options(options)
+    _close(peakscale.open_run(run).recut(output, **options), output)
+
+
+@commands.command()
+@_together(click.argument("run"), _inputs, _output, _features, _carried)
+@_together(_flags_of(Settings, "invalid_rows"), _flags_of(Resources))
+def predict(run: str, inputs: tuple[str, ...], output: str, **options: Any) -> None:
+    """Label new rows with a run's clusters."""
+    options = _job_options(options)
+    _close(peakscale.open_run(run).predict(list(inputs), output, **options), output)
+
+
+@commands.command()
+@_together(_inputs, _features, _carried, _flags_of(Settings), _method_flags())
+@_flags_of(Resources, "workers", "threads", "memory_limit")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def plan(inputs: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Show a fit's shards, memory and disk, before any work."""
+    from peakscale.cli.planning import describe_plan, plan_files
+
+    planned = plan_files(list(inputs), **_given(options))
+    click.echo(json.dumps(planned, indent=2) if as_json else describe_plan(planned))
+
+
+@commands.command()
+@click.argument("run")
+@click.option(
+    "--truth", required=True, metavar="COL", help="The true labels: a kept column, or one of the input's."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def score(run: str, truth: str, as_json: bool) -> None:
+    """Compare a run's clusters with true labels. Rows whose truth is null or -1 are left out."""
+    scores = peakscale.open_run(run).score(truth)
+    titles = ("ARI", "AMI", "accuracy", "FMI", "Rand", "Jaccard", "F-measure")
+    lines = (f"{title:<10}{value:.4f}" for title, value in zip(titles, scores.values(), strict=True))
+    click.echo(json.dumps(scores, indent=2) if as_json else "\n".join(lines))
+
+
+@commands.command()
+@_together(_output, _flags_of(Resources))
+@click.option("--rows", type=click.IntRange(1000, 10_000_000), default=50_000, show_default=True)
+def demo(output: str, rows: int, **options: Any) -> None:
+    """Make a Parquet data set of odd shapes, and cluster it."""
+    from peakscale.cli.demo import run_demo
+
+    run = run_demo(output, rows, **_given(options))
+    _close(run, output)
+    click.echo(f"  ARI     {run.score('shape')['ari']:.3f} against the shapes that were drawn")
+    click.echo(f"Open {os.path.join(output, 'report.html')} to see them.")
+
+
+def _stop(number: int, frame: Any) -> None:
+    raise SystemExit(128 + number)
+
+
+def _stop_on_signals() -> None:
+    """Python runs a handler only between two calls, and one call of a kernel can take minutes."""
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    signal.set_wakeup_fd(writer.detach())
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+
+    def insist() -> None:
+        while (number := reader.recv(1)[0]) not in (signal.SIGINT, signal.SIGTERM):
+            pass
+        time.sleep(STOP_SECONDS)
+        _fail(STOPPED, 128 + number)
+
+    threading.Thread(target=insist, daemon=True).start()
+
+
+def _fail(message: str, status: int) -> None:
+    with suppress(OSError):  # The log may be on the disk that is full.
+        click.echo(message, err=True)
+        sys.stdout.flush()
+    os._exit(status)  # A kernel that is still running on a thread cannot be interrupted.
+
+
+def main() -> None:
+    log = logging.getLogger("peakscale")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    _stop_on_signals()
+    try:
+        commands()
+    except (PeakscaleError, OSError) as error:
+        _fail(f"error: {error}", 1)
+    except MemoryError:
+        _fail(
+            "error: out of memory. Lower --threads or --shard-rows; `peakscale plan` shows what is needed.", 1
+        )
+    except SystemExit as stop:
+        if isinstance(stop.code, int) and stop.code > 128:
+            _fail(STOPPED, stop.code)
+        gc.freeze()  # Python would spend longer on its last collection than a small job takes.
+        raise

@@ -1,0 +1,219 @@
+"""What all the estimators share."""
+
+from __future__ import annotations
+
+import numbers
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from peakscale.algorithms.arrays import Floats
+from peakscale.algorithms.errors import InputError
+from peakscale.graphs import as_lists, as_sparse
+from peakscale.pipeline.fit import fit_model, recut_model, recut_options
+from peakscale.pipeline.methods import method_named
+from peakscale.pipeline.options import Geometry, Settings
+from peakscale.pipeline.predict import map_rows, predict_rows
+from peakscale.pipeline.results.model import Model
+from peakscale.pipeline.results.overview import overview
+from peakscale.pipeline.results.state import in_memory
+from peakscale.pipeline.runtime.columns import Column
+from peakscale.pipeline.runtime.executor import is_dask
+from peakscale.pipeline.runtime.job import Job
+from peakscale.pipeline.sources.memory import open_data
+from peakscale.pipeline.sources.source import Source
+from peakscale.pipeline.stages.neighbor_lists import lists_by_row
+from peakscale.pipeline.stages.shard import unfold
+from peakscale.pipeline.storage.store import Store, unique_name
+from peakscale.session import Scratch, deliver, session, size_of
+
+if TYPE_CHECKING:
+    from peakscale.jobs import Path
+    from peakscale.report.plots import Plots
+    from peakscale.run import Run
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Clusterer(ClusterMixin, BaseEstimator, Geometry):
+    """A subclass is a dataclass that names its method, and inherits that method's options.
+
+    `scratch` is where a fit on Dask keeps its state: a folder or URL that every worker can reach.
+    """
+
+    method: ClassVar[str]
+
+    random_state: Any = 0
+    scratch: str | None = None
+
+    def fit(self, X: Any, y: Any = None, *, graph: Any = None) -> Self:
+        """Cluster NumPy, pandas, Polars, Arrow or Dask data. `y` is ignored.
+
+        `graph` replaces the neighbour search: a SciPy sparse matrix, or each row's neighbours as an array.
+        """
+        return self._fit(X, graph=graph)
+
+    def _fit(self, X: Any, weights: Floats | None = None, graph: Any = None) -> Self:
+        method = method_named(self.method)
+        seed = self.random_state
+        if not isinstance(seed, numbers.Integral):
+            seed = check_random_state(seed).randint(2**31)
+        settings = Settings.checked(vars(self) | {"seed": seed})
+        options = method.options.checked(vars(self))
+        lists = None if graph is None else as_lists(graph)
+        source = open_data(X)
+        with session(X, size_of(source), self.scratch) as opened:
+            model = fit_model(opened.job, source, settings, method, options, weights, lists)
+            return self._adopt(model, [opened.scratch], X if is_dask(X) else None, opened.job)
+
+    def _adopt(self, model: Model, scratches: list[Scratch | None], lazy_input: Any, job: Job | None) -> Self:
+        """With no job, the per-row attributes wait until they are asked for."""
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        self._model, self._scratches, self._lazy_input = model, list(filter(None, scratches)), lazy_input
+        self._by_block = unfold(job, model.points.origin, model.clustering.columns) if job else None
+        self._delivered: dict[str, Any] = {}
+        self.n_clusters_ = model.n_clusters
+        self.n_features_in_ = model.features.count
+        if model.features.names is not None:
+            self.feature_names_in_ = np.array(model.features.names, object)
+        self.cluster_sizes_ = model.census["size"]
+        self.center_indices_ = model.census["center_row"]
+        self.details_ = model.clustering.details
+        self._describe(model)
+        return self
+
+    def _describe(self, model: Model) -> None:
+        """Set the method's own fitted attributes."""
+
+    def _model_session(self) -> Any:
+        check_is_fitted(self)
+        points = self._model.points
+        on_disk = not isinstance(points.coordinates.part(0), np.ndarray) or bool(self._scratches)
+        return session(self._lazy_input, points.n_nodes * points.width, self.scratch, on_disk)
+
+    def _per_row(self, name: str) -> Any:
+        """One of the label columns, in the form of the input."""
+        check_is_fitted(self)
+        origin = self._model.points.origin
+        if name not in self._model.clustering.columns:
+            raise AttributeError(f"{type(self).__name__} gives no {name}.")
+        if self._by_block is None:
+            with self._model_session() as opened:
+                self._by_block = unfold(opened.job, origin, self._model.clustering.columns)
+                self._scratches += filter(None, [opened.scratch])
+        if name not in self._delivered:
+            scratch = self._scratches[-1] if self._scratches else None
+            self._delivered[name] = deliver(
+                self._lazy_input, origin.layout, self._by_block[name], name, scratch
+            )
+        return self._delivered[name]
+
+    @property
+    def labels_(self) -> Any:
+        """Each row's cluster; 0 is the largest."""
+        return self._per_row("cluster")
+
+    @property
+    def is_noise_(self) -> Any:
+        return self._per_row("is_noise")
+
+    @property
+    def strength_(self) -> Any:
+        """How firmly each row belongs to its cluster, from 0 to 1."""
+        return self._per_row("strength")
+
+    @property
+    def density_(self) -> Any:
+        return self._per_row("density")
+
+    @property
+    def delta_(self) -> Any:
+        """Each row's distance to its nearest denser row."""
+        return self._per_row("delta")
+
+    def _open_new(self, X: Any) -> Source:
+        check_is_fitted(self)
+        source = open_data(X, self._model.features.columns, exact=True)
+        self._model.features.refuse_unnamed(source)
+        if source.n_features != self.n_features_in_:
+            raise InputError(
+                f"X has {source.n_features} features, but {type(self).__name__} "
+                f"is expecting {self.n_features_in_} features as input."
+            )
+        return source
+
+    def predict(self, X: Any) -> Any:
+        """The cluster of each new row. Columns are matched by name, where both have names."""
+        return self.predict_columns(X)["cluster"]
+
+    def predict_columns(self, X: Any) -> dict[str, Any]:
+        """New rows' "cluster", "is_noise" (also set for rows far from the fit's) and "strength"."""
+        source = self._open_new(X)
+        with session(X, size_of(source), self.scratch) as opened:
+            layout, values = predict_rows(opened.job, self._model, source)
+            return {name: deliver(X, layout, values[name], name, opened.scratch) for name in values.part(0)}
+
+    def _map_rows(self, X: Any, name: str, function: Any, *arguments: Any) -> Any:
+        """`function(points, *arguments)[name]` for new rows, in the form of the input."""
+        source = self._open_new(X)
+        with session(X, size_of(source), self.scratch) as opened:
+            layout, values = map_rows(opened.job, self._model, source, "error", function, *arguments)
+            return deliver(X, layout, values[name], name, opened.scratch)
+
+    def recut(self, method: str | None = None, **options: Any) -> Any:
+        """A new estimator, fitted as with these options or this method, from the stored graph."""
+        from peakscale.estimators.default import estimator_for
+
+        with self._model_session() as opened:
+            chosen = method_named(method or self._model.method)
+            model = recut_model(opened.job, self._model, chosen, recut_options(self._model, chosen, options))
+            fresh = estimator_for(model).set_params(scratch=self.scratch)
+            return fresh._adopt(model, [*self._scratches, opened.scratch], self._lazy_input, opened.job)
+
+    def neighbor_graph(self) -> Any:
+        """The fit's neighbour distances as a SciPy sparse matrix. Of equal rows, the first stands for all."""
+        with self._model_session() as opened:
+            data = replace(self._model.dataset(opened.job), remembered=dict(self._model.remembered))
+            if (graph := self._model.graph) is None:
+                raise InputError(f"{type(self).__name__} builds no graph. Use peakscale.knn_graph.")
+            lists: Column = lists_by_row(data, graph, graph.k)
+            return as_sparse(**lists.gather())
+
+    @property
+    def plot(self) -> Plots:
+        """Plots of the result, such as `model.plot.map()`."""
+        from peakscale.report.plots import Plots
+
+        with self._model_session() as opened:
+            if self._model.overview is None:
+                self._model.overview = overview(opened.job, self._model)
+        return Plots(self._model)
+
+    def save(
+        self, path: Path, *, overwrite: bool = False, storage_options: dict[str, Any] | None = None
+    ) -> Run:
+        """Write a run directory. `open_run(path).estimator` gives the estimator back."""
+        from peakscale import jobs
+        from peakscale.pipeline.runtime.resources import Resources
+        from peakscale.run import Run
+
+        check_is_fitted(self)
+        resources = Resources(
+            threads=None if self._scratches else 1
+        )  # What is in memory is written from here.
+        to = jobs.Destination(Store.at(path, storage_options), overwrite, resources, progress=False)
+        model = replace(self._model, remembered=dict(self._model.remembered))
+        carried = jobs.Carried(jobs.describe_input(None))
+        jobs.run_job(to, unique_name("save", ""), lambda job: jobs.write_model(job, model, carried))
+        return Run(to.root)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "_model" in state:  # A copy must not depend on files that may go.
+            state |= {"_model": in_memory(self._model), "_scratches": [], "_lazy_input": None}
+            state |= {"_by_block": None, "_delivered": {}}
+        return state

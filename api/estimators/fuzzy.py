@@ -1,0 +1,119 @@
+"""The estimators that give each row a membership of every cluster."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from peakscale.algorithms.arrays import Floats
+from peakscale.algorithms.errors import InputError
+from peakscale.estimators.base import Clusterer
+from peakscale.pipeline.methods.fuzzy import fcm
+from peakscale.pipeline.methods.fuzzy.options import AmmfDsdOptions, FcmOptions
+from peakscale.pipeline.results.model import Model
+from peakscale.pipeline.stages.shard import unfold
+from peakscale.session import deliver
+
+HEAVIEST = 1e100  # Weighted sums of squares still fit a float64.
+
+
+class FuzzyCenters(Clusterer):
+    """The attributes of an estimator whose method ends in fuzzy c-means."""
+
+    def _describe(self, model: Model) -> None:
+        found = model.clustering
+        self.cluster_centers_ = model.centers
+        self.m_ = found.details["m"]
+        self.n_iter_ = found.details["n_iter"]
+        self.objective_ = found.details["objective"]
+        self.partition_coefficient_ = found.details["partition_coefficient"]
+        self.xie_beni_ = found.details["xie_beni"]
+
+    @property
+    def membership_(self) -> Any:
+        """Each fitted row's membership of each cluster. The matrix is made when it is first asked for."""
+        check_is_fitted(self)
+        if "membership_" not in self._delivered:
+            points, found = self._model.points, self._model.clustering
+            with self._model_session() as opened:
+                by_node = opened.job.map(
+                    fcm.all_memberships, points.coordinates, found.per_cluster, found.details
+                )
+                by_block = unfold(opened.job, points.origin, {"membership": by_node["membership"]})
+                self._delivered["membership_"] = deliver(
+                    self._lazy_input,
+                    points.origin.layout,
+                    by_block["membership"],
+                    "membership",
+                    opened.scratch,
+                )
+        return self._delivered["membership_"]
+
+    def predict_proba(self, X: Any) -> Any:
+        """Each new row's membership of each cluster. A row's memberships sum to 1."""
+        check_is_fitted(self)
+        found = self._model.clustering
+        return self._map_rows(X, "membership", fcm.all_memberships, found.per_cluster, found.details)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class FuzzyCMeans(FuzzyCenters, FcmOptions):
+    """Fuzzy c-means (Bezdek, 1981): round clusters, with each row's membership of each.
+
+    It minimises the sum of weight x membership^m x squared distance to the centre. What is not given is
+    learnt from a sample: a spread-out start (`init`), the count (`n_clusters`) and the fuzziness (`m`).
+    An iteration is one pass over the rows, at rows x clusters x features operations, and holds no matrix
+    of rows by clusters.
+
+    After `fit`: `labels_`, `strength_` and `membership_` per row, in the form of the input;
+    `cluster_centers_`, `m_`, `n_iter_`, `objective_`, `partition_coefficient_` (1 is crisp) and `xie_beni_`
+    (lower is better).
+    """
+
+    method: ClassVar[str] = "fcm"
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
+        """Cluster NumPy, pandas, Polars, Arrow or Dask data. A row of weight 2 pulls like two rows."""
+        return self._fit(X, None if sample_weight is None else _checked_weights(sample_weight))
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class AMMFDSD(Clusterer, AmmfDsdOptions):
+    """Fuzzy c-medoids on a density-sensitive distance (Wang, Wang and Du): clusters of any shape.
+
+    An edge of length d in the neighbour graph costs exp(r d) - 1, so that many short hops beat one long one.
+    Rows are the centres, and the silhouette picks their count. Above `n_landmarks` distinct rows the
+    centres and the count are chosen on a sample, joined by shortest paths through all the rows, so time
+    and memory grow about in step with the rows. The paper's own settings are `seeding="max-min"`,
+    `count_search="bounded"` and a given `r`.
+
+    After `fit`: `labels_` and `strength_` per row, in the form of the input; `n_clusters_`,
+    `center_indices_`, `cluster_centers_`, `r_`, `silhouette_` and `n_iter_`.
+    """
+
+    method: ClassVar[str] = "ammf-dsd"
+
+    def _describe(self, model: Model) -> None:
+        found = model.clustering
+        self.cluster_centers_ = model.centers
+        self.r_ = found.details["r"]
+        self.silhouette_ = found.details["silhouette"]
+        self.n_iter_ = found.details["n_iter"]
+
+
+def _checked_weights(given: Any) -> Floats:
+    try:
+        weights = np.asarray(given, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"sample_weight must hold numbers: {error}") from None
+    if weights.ndim != 1:
+        raise InputError(f"sample_weight must hold one number per row, not have the shape {weights.shape}.")
+    if not (usable := (weights >= 0) & (weights <= HEAVIEST)).all():
+        row = int(np.argmin(usable))
+        raise InputError(f"sample_weight, row {row}: {weights[row]} is not a number from 0 to {HEAVIEST:g}.")
+    if not (weights > 1 / HEAVIEST).any():
+        raise InputError("sample_weight is zero for every row. At least one weight must be above zero.")
+    return weights

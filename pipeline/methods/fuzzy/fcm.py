@@ -1,0 +1,185 @@
+"""Fuzzy c-means (Bezdek, 1981). Each iteration is one pass over the shards, and only centre sums travel."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from peakscale.algorithms.arrays import Arrays, Floats, RowIds
+from peakscale.algorithms.errors import InputError
+from peakscale.algorithms.fuzzy.cmeans import center_gaps, center_sums, converge, rank_centers
+from peakscale.algorithms.fuzzy.cmeans_start import Sample, Starts, choose_count, fit_fuzziness, has_collapsed
+from peakscale.algorithms.geometry.space import Space, survey
+from peakscale.pipeline.methods.fuzzy.options import FcmLoopOptions, FcmOptions
+from peakscale.pipeline.stages.dataset import Clustering, Dataset
+
+SAMPLE_NODES = 4096
+SAMPLE_NODES_PER_CLUSTER = 64
+SAMPLE_VALUES = 1 << 24
+COUNT_LIMITS = (64, 256)  # The second is searched only if the best count is near the first.
+REACH_MARGIN = 1.5  # A new row is noise if it is this many times as far out as its cluster's farthest row.
+
+log = logging.getLogger("peakscale")
+
+
+def fit(data: Dataset, options: FcmOptions) -> Clustering:
+    if options.init is not None:
+        return iterate(data, _placed(options.init, data.points.space, data.points.n_nodes), options)
+    count = options.n_clusters or _count(data)
+    sample = _sample(data, count)
+    if count > len(sample.points):
+        raise InputError(f"{count:,} clusters are more than the distinct rows whose weight is above zero.")
+    start = Starts(sample, count, data.seed).centers(count)
+    m = options.m or fit_fuzziness(sample, start)
+    if sample.partial:
+        start = sample.settle(start, m)  # This saves passes over all the rows.
+    return _iterate(data, start, m, options)
+
+
+def iterate(data: Dataset, start: Floats, options: FcmLoopOptions) -> Clustering:
+    """Fuzzy c-means over all the rows, from the given centres in the working space."""
+    start = start.astype(np.float64)
+    return _iterate(data, start, options.m or fit_fuzziness(_sample(data, len(start)), start), options)
+
+
+def predict(points: Floats, per_cluster: Arrays, details: dict[str, Any]) -> Arrays:
+    ranked = rank_centers(points, per_cluster["center"], details["m"])
+    labels = membership_columns(ranked["clusters"], ranked["memberships"])
+    labels["is_noise"] = ranked["distance"] > per_cluster["reach"][labels["cluster"]]
+    labels["strength"][labels["is_noise"]] = 0
+    return labels
+
+
+def all_memberships(points: Floats, per_cluster: Arrays, details: dict[str, Any]) -> Arrays:
+    return {"membership": rank_centers(points, per_cluster["center"], details["m"], True)["matrix"]}
+
+
+def membership_columns(clusters: Floats, memberships: Floats) -> Arrays:
+    """The label columns, from each row's three best clusters. Strength is the lead of the first."""
+    columns = {
+        "cluster": clusters[0],
+        "is_noise": np.zeros(clusters.shape[1], np.bool_),
+        "strength": memberships[0] - memberships[1],
+        "membership": memberships[0],
+    }
+    for rank in (2, 3):
+        columns |= {f"cluster_{rank}": clusters[rank - 1], f"membership_{rank}": memberships[rank - 1]}
+    return columns
+
+
+def _placed(init: Any, space: Space, n_nodes: int) -> Floats:
+    n_features = 2 if space.metric == "haversine" else len(space.center)
+    try:
+        centers = np.array(init, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"init must be an array of numbers with a row for each centre: {error}") from None
+    if centers.shape[1:] != (n_features,):
+        raise InputError(f"init must have the shape (centres, {n_features}), not {centers.shape}.")
+    if not (usable := survey(centers, space.metric)[0]).all():
+        raise InputError(
+            f"init, row {np.argmin(usable)}: not a finite point that {space.metric} can measure."
+        )
+    if len(centers) > n_nodes:
+        raise InputError(f"init has {len(centers):,} centres, and the input {n_nodes:,} distinct rows.")
+    placed = space.place(centers)
+    if not center_gaps(placed).all():
+        raise InputError("init repeats a centre, and equal centres never part.")
+    return placed
+
+
+def _count(data: Dataset) -> int:
+    for most in COUNT_LIMITS:
+        count = choose_count(_sample(data, most), most, data.seed)
+        if count < 0.75 * most:
+            break
+    return count
+
+
+def _sample(data: Dataset, count: int) -> Sample:
+    affordable = max(2 * count, SAMPLE_VALUES // data.points.width)
+    size = min(max(SAMPLE_NODES, SAMPLE_NODES_PER_CLUSTER * count), affordable)
+    drawn = data.sample(size)
+    points, weights = drawn["coordinates"], drawn["weights"]
+    if len(points) == size:
+        return Sample(points, weights, weights.min(), partial=True)
+    order = np.lexsort(points.T)  # These are all the rows, and so their order need not matter.
+    return Sample(points[order], weights[order], min(weights.min(), 1.0))
+
+
+def _iterate(data: Dataset, start: Floats, m: float, options: FcmLoopOptions) -> Clustering:
+    job, points = data.job, data.points
+
+    def sums_at(centers: Floats) -> Floats:
+        return job.map(center_sums, points.coordinates, points.weights, centers, m).total()
+
+    centers, objectives, settled = converge(sums_at, start, options.max_iter, options.tol)
+    labelled = job.map(
+        _label, points.coordinates, points.weights, points.rows, points.first_nodes, centers, m
+    )
+    tallies = labelled["tallies"].collect()
+    mass, length, strength, crispness, objective = np.sum([part["sums"] for part in tallies], axis=0)
+    reach = np.max([part["reach"] for part in tallies], axis=0)
+    gaps, divisor = center_gaps(centers), np.where(mass > 0, mass, 1)
+    details = {
+        "m": m,
+        "n_iter": len(objectives),
+        "converged": settled,
+        "collapsed": has_collapsed(gaps, length / divisor),
+        "objective": float(objective.sum()) * points.space.unit * points.space.unit,
+        "partition_coefficient": float(crispness.sum() / mass.sum()),
+        "xie_beni": float(objective.sum() / mass.sum() / gaps.min() ** 2) if gaps.min() > 0 else np.inf,
+    }
+    if details["collapsed"]:
+        log.warning(
+            f"At m = {m:g} some centres have merged, so the labels mean little. Lower m, or leave it unset."
+        )
+    elif not settled and options.tol:
+        log.warning(f"The centres were still moving after {options.max_iter} iterations. Raise max_iter.")
+    return Clustering(
+        {name: labelled["labels"][name] for name in labelled["labels"].part(0)},
+        _central_nodes(tallies, centers),
+        strength / divisor,
+        {"center": centers, "reach": REACH_MARGIN * np.maximum(reach, np.median(reach))},
+        {"convergence": objectives * points.space.unit * points.space.unit},
+        details,
+    )
+
+
+def _label(
+    points: Floats, weights: Floats, rows: RowIds, first_node: int, centers: Floats, m: float
+) -> dict[str, Any]:
+    ranked = rank_centers(points, centers, m)
+    labels = membership_columns(ranked["clusters"], ranked["memberships"])
+    clusters, distances, count = labels["cluster"], ranked["distance"], len(centers)
+    objective = distances**2 * labels["membership"].astype(np.float64) ** (m - 1)
+    summed = (1, distances, labels["strength"], ranked["crispness"], objective)
+    reach, least = np.zeros(count), np.full(count, np.inf)
+    np.maximum.at(reach, clusters, distances)
+    np.minimum.at(least, clusters, distances)
+    central = np.flatnonzero(distances == least[clusters])
+    central = central[np.argsort(rows[central])]
+    central = central[np.unique(clusters[central], return_index=True)[1]]
+    tallies = {
+        "sums": np.array([np.bincount(clusters, weights * values, count) for values in summed], np.float64),
+        "reach": reach,
+        "cluster": clusters[central],
+        "distance": distances[central],
+        "row": rows[central],
+        "node": central + first_node,
+    }
+    return {"labels": labels, "tallies": tallies}
+
+
+def _central_nodes(tallies: list[Arrays], centers: Floats) -> RowIds:
+    """Each cluster's node that is nearest its centre. An empty cluster borrows the nearest cluster's."""
+    clusters, distances, rows, nodes = (
+        np.concatenate([part[name] for part in tallies]) for name in ("cluster", "distance", "row", "node")
+    )
+    order = np.lexsort((rows, distances))
+    present, firsts = np.unique(clusters[order], return_index=True)
+    places = np.searchsorted(present, np.arange(len(centers)))
+    for empty in np.setdiff1d(np.arange(len(centers)), present):
+        places[empty] = np.argmin(np.linalg.norm(centers[present] - centers[empty], axis=1))
+    return nodes[order[firsts]][places]

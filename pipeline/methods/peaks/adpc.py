@@ -1,0 +1,52 @@
+"""ADPC (Xu, Xie, Zhang and Zhang): density peaks that pick their own centres."""
+
+import numpy as np
+
+from peakscale.algorithms.arrays import RowIds
+from peakscale.algorithms.peaks.gamma import far_apart
+from peakscale.pipeline.methods.peaks.centers import (
+    MAX_CANDIDATES,
+    Grouping,
+    Peaks,
+    assign_to_parents,
+    count_candidates,
+    group_by_valleys,
+    nearest_denser,
+    rank_peaks,
+)
+from peakscale.pipeline.methods.peaks.density import dimension, shared_neighbor_density, suited_neighbors
+from peakscale.pipeline.methods.peaks.labels import assign_by_vote, describe
+from peakscale.pipeline.methods.peaks.options import AdpcOptions
+from peakscale.pipeline.options import DEFAULT_NEIGHBORS
+from peakscale.pipeline.stages.dataset import Clustering, Dataset
+
+
+def fit(data: Dataset, options: AdpcOptions) -> Clustering:
+    """Pick candidates at the knee of gamma, keep those that are apart, and grow clusters by vote."""
+    graph, count = data.graph(options.n_neighbors or DEFAULT_NEIGHBORS), options.n_clusters
+    density = shared_neighbor_density(data, graph, options.n_neighbors or suited_neighbors(data, graph))
+    parents = nearest_denser(data, graph, density)
+    peaks = rank_peaks(data, graph, density, parents["parent"], parents["delta"], count)
+    n_candidates = max(count_candidates(peaks), count or 0)
+    if options.separation is not None:
+        seeds = _each_alone(peaks, _far_apart(peaks, n_candidates, options.separation))
+    elif n_candidates > MAX_CANDIDATES:
+        seeds = _each_alone(peaks, peaks.top["node"][:count])
+    else:
+        seeds = group_by_valleys(peaks, n_candidates, density.k, count)
+    details = {"dimension": dimension(data, graph), "n_candidates": n_candidates}
+    return describe(peaks, assign_by_vote(peaks, seeds), seeds.centers, halo=False, **details)
+
+
+def _far_apart(peaks: Peaks, n_candidates: int, share: float) -> RowIds:
+    """The paper's rule: one distance that all the centres keep from each other."""
+    nodes = peaks.top["node"][:n_candidates]
+    candidates = peaks.take(nodes)
+    densest_first = np.lexsort((candidates["row"], -candidates["density"]))
+    return nodes[densest_first[far_apart(candidates["point"][densest_first], share)]]
+
+
+def _each_alone(peaks: Peaks, centers: RowIds) -> Grouping:
+    return Grouping(
+        centers, assign_to_parents(peaks, centers), np.arange(len(centers), dtype=np.int32), centers
+    )

@@ -1,0 +1,1 @@
+"""What a job leaves: labels, tables, the summary and the run format."""

@@ -1,0 +1,249 @@
+"""Writes per-row results as Parquet, in input order, beside the columns that the user carries."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from peakscale.algorithms.arrays import Array, Arrays, Bools, RowIds
+from peakscale.algorithms.errors import InputError
+from peakscale.pipeline.options import suggest
+from peakscale.pipeline.runtime.columns import Column, Each, load
+from peakscale.pipeline.runtime.job import Job
+from peakscale.pipeline.stages.scan import Layout, starts_of
+from peakscale.pipeline.storage.store import Store, unique_name
+
+CARRIED_BATCH_ROWS = 1 << 16  # Kept columns may be long texts.
+
+
+@dataclass(frozen=True)
+class Written:
+    files: list[str]
+    rows: list[int]
+    n_noise: int
+    exemplars: pa.Table  # "row" and the carried columns, for the rows that were asked for.
+
+
+@dataclass(frozen=True)
+class LabelsPiece:
+    """Some columns of a Parquet file that a run wrote. It serves as a piece that carries them."""
+
+    store: Store
+    file: str
+    columns: list[str] | None
+
+    @contextmanager
+    def _open(self) -> Iterator[pq.ParquetFile]:
+        try:
+            with self.store.open(self.file, "rb") as file:
+                reader = pq.ParquetFile(file, page_checksum_verification=True)
+                for name in set(self.columns or ()) - set(reader.schema_arrow.names):
+                    raise InputError(
+                        f'the labels have no column "{name}".{suggest(name, reader.schema_arrow.names)}'
+                    )
+                yield reader
+        except PermissionError:
+            raise
+        except (OSError, pa.ArrowInvalid):
+            raise self.store.damaged(self.file, "missing or damaged") from None
+
+    def count_rows(self) -> int:
+        with self._open() as reader:
+            return reader.metadata.num_rows
+
+    def read(self, rows: bool = True) -> pa.Table:
+        with self._open() as reader:
+            table = reader.read(self.columns) if rows else reader.read_row_groups([], self.columns)
+            return table.select(self.columns) if self.columns else table
+
+    def carried(self, max_rows: int) -> Iterator[pa.RecordBatch]:
+        with self._open() as reader:
+            for group in range(reader.num_row_groups):  # Nested dictionaries cannot span row groups.
+                for batch in reader.iter_batches(max_rows, [group], self.columns, use_threads=False):
+                    yield batch.select(self.columns)
+
+
+def check_labels(folder: Store, files: list[str], rows: list[int]) -> None:
+    for name, expected in zip(files, rows, strict=True):
+        if LabelsPiece(folder, name, None).count_rows() != expected:
+            raise folder.damaged(name, "not the one that this run wrote")
+
+
+def as_arrow(values: Array, valid: Bools | None = None) -> pa.Array:
+    """`pa.array` would import pandas, which takes longer than a small job."""
+
+    def bits(flags: Bools) -> pa.Buffer:
+        return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+    content = bits(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    validity = None if valid is None else bits(valid)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, content])
+
+
+def write_labels(
+    job: Job, layout: Layout, values: Column, pieces: Sequence[Any], carried: pa.Schema | None, wanted: RowIds
+) -> Written:
+    """One file in the job's store per piece that has rows. `pieces` is those, if columns are carried."""
+    starts = layout.starts
+    spans = [span for span in layout.blocks_by_piece() if span]
+    blocks = [
+        [{"start": int(starts[i]), "usable": layout.usable.part(i), "values": values.part(i)} for i in span]
+        for span in spans
+    ]
+    sources = Each(pieces) if carried else None
+    wanted = np.unique(wanted[wanted >= 0])
+    written = job.map(_write_piece, Each(blocks, values.key), sources, carried, wanted, job.store).collect()
+    assert job.store is not None
+    if job.progress.reused_any:
+        for part in written:
+            if _file_checksum(job.store, str(part["file"])) != part["checksum"]:
+                raise job.store.damaged(str(part["file"]), "truncated or altered")
+    return Written(
+        [str(part["file"]) for part in written],
+        [int(starts[span.stop] - starts[span.start]) for span in spans],
+        sum(int(part["noise"]) for part in written),
+        pa.concat_tables(pa.ipc.open_stream(pa.py_buffer(part["exemplars"])).read_all() for part in written),
+    )
+
+
+def _file_checksum(store: Store, name: str) -> int:
+    hasher = xxhash.xxh3_64()
+    try:
+        with store.open(name, "rb") as file:
+            while chunk := file.read(8 << 20):
+                hasher.update(chunk)
+    except FileNotFoundError:
+        raise store.damaged(name, "missing") from None
+    return hasher.intdigest() >> 1
+
+
+def _block_table(start: int, usable: Bools, values: Arrays) -> pa.Table:
+    columns = {"row": as_arrow(np.arange(start, start + len(usable)))}
+    for name, array in values.items():
+        if len(array) == len(usable):
+            columns[name] = as_arrow(array)
+        else:
+            spread = np.zeros(len(usable), array.dtype)
+            spread[usable] = array
+            columns[name] = as_arrow(spread, usable)
+    return pa.Table.from_arrays(list(columns.values()), names=list(columns))
+
+
+def side_by_side(left: Iterator[Any], right: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
+    """Two streams of tables or batches over the same rows, cut at the same places."""
+    changed = InputError("the input changed while it was being read. Run the job again.")
+    pending: Any = ()
+    for table in left:
+        while len(table):
+            while not len(pending):
+                if (pending := next(right, None)) is None:
+                    raise changed
+            rows = min(len(table), len(pending))
+            yield table.slice(0, rows), pending.slice(0, rows)
+            table, pending = table.slice(rows), pending.slice(rows)
+    if len(pending) or any(map(len, right)):
+        raise changed
+
+
+def _with_carried(
+    tables: Iterator[pa.Table], batches: Iterator[pa.RecordBatch], carried: pa.Schema
+) -> Iterator[pa.Table]:
+    for table, batch in side_by_side(tables, batches):
+        for place, field in enumerate(carried):
+            table = table.add_column(1 + place, field, batch.column(place))
+        yield table
+
+
+def _write_piece(
+    blocks: list[dict[str, Any]], piece: Any, carried: pa.Schema | None, wanted: RowIds, store: Store
+) -> dict[str, Any]:
+    noise = 0
+
+    def block_tables() -> Iterator[pa.Table]:
+        nonlocal noise
+        for block in map(load, blocks):
+            noise += int(block["values"]["is_noise"].sum())
+            yield _block_table(**block)
+
+    tables = block_tables()
+    if carried:
+        tables = _with_carried(tables, iter(piece.carried(CARRIED_BATCH_ROWS)), carried)
+    name, writer, exemplars, start = unique_name("labels", ".parquet"), None, [], blocks[0]["start"]
+    with store.open(name, "wb") as file:
+        try:
+            for table in tables:
+                writer = writer or _labels_writer(file, table.schema, carried)
+                writer.write_table(table)
+                first, last = np.searchsorted(wanted, [start, start + len(table)])
+                shown = table.select(range(1 + len(carried or ())))
+                rows = [shown.slice(0, 0), *(shown.slice(row - start, 1) for row in wanted[first:last])]
+                exemplars.append(_to_bytes(pa.concat_tables(rows)))  # A slice would hold its whole batch.
+                start += len(table)
+        finally:
+            if writer is not None:
+                writer.close()
+    shown = pa.concat_tables(pa.ipc.open_stream(content).read_all() for content in exemplars)
+    content = np.frombuffer(_to_bytes(shown), np.uint8)
+    return {"file": name, "checksum": _file_checksum(store, name), "noise": noise, "exemplars": content}
+
+
+def _to_bytes(table: pa.Table) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue()
+
+
+def _labels_writer(file: Any, schema: pa.Schema, carried: pa.Schema | None) -> pq.ParquetWriter:
+    # Trying a dictionary on columns of distinct numbers would double the time.
+    repetitive = [
+        "cluster",
+        *(field.name for field in carried or () if not pa.types.is_primitive(field.type)),
+    ]
+    schema = schema.with_metadata(_pandas_hints(carried or ()))
+    return pq.ParquetWriter(file, schema, use_dictionary=repetitive, write_page_checksum=True)
+
+
+def _pandas_hints(carried: Iterable[pa.Field]) -> dict[str, str]:
+    """Unless told otherwise, pandas reads 64-bit ids as floats, and so rounds them, if one is null."""
+    nullable = {pa.int64(): "Int64", pa.uint64(): "UInt64"}
+    columns = [
+        {"name": field.name, "pandas_type": str(field.type), "numpy_type": dtype, "metadata": None}
+        for field in carried
+        if (dtype := nullable.get(field.type))
+    ]
+    hints = {"index_columns": [], "column_indexes": [], "columns": columns}
+    return {"pandas": json.dumps(hints)} if columns else {}
+
+
+def clusters_table(
+    census: Arrays, distinctness: Array, shown: pa.Table, centers: Array | None = None
+) -> pa.Table:
+    """A row per cluster. Its exemplars are structs of "row" and the carried columns, best first."""
+    present = census["exemplars"] >= 0
+    places = np.searchsorted(np.unique(census["exemplars"][present]), census["exemplars"][present])
+    offsets = as_arrow(starts_of(present.sum(axis=1)).astype(np.int32))
+    shown = shown.combine_chunks()  # It has a chunk per row, and every slice would walk them all.
+    rows = pa.concat_tables([shown.slice(0, 0), *(shown.slice(place, 1) for place in places)])
+    structs = pa.StructArray.from_arrays(
+        [column.combine_chunks() for column in rows.columns], fields=list(rows.schema)
+    )
+    columns = {
+        "cluster": as_arrow(np.arange(len(distinctness), dtype=np.int32)),
+        "size": as_arrow(census["size"]),
+        "noise": as_arrow(census["noise"]),
+        "center_row": as_arrow(census["center_row"]),
+        "distinctness": as_arrow(distinctness.astype(np.float64)),
+        "exemplars": pa.ListArray.from_arrays(offsets, structs),
+    }
+    if centers is not None:
+        columns["center"] = pa.FixedSizeListArray.from_arrays(as_arrow(centers.ravel()), centers.shape[1])
+    return pa.Table.from_arrays(list(columns.values()), names=list(columns))

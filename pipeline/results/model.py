@@ -1,0 +1,71 @@
+"""A fitted model: all that a run keeps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from peakscale.algorithms.arrays import Arrays, Floats
+from peakscale.algorithms.errors import InputError
+from peakscale.pipeline.runtime.job import Job
+from peakscale.pipeline.sources.selection import quoted
+from peakscale.pipeline.sources.source import Source
+from peakscale.pipeline.stages.dataset import Clustering, Dataset, graph_key
+from peakscale.pipeline.stages.graph import Graph
+from peakscale.pipeline.stages.shard import (
+    Points,
+)
+
+
+@dataclass
+class Features:
+    count: int
+    columns: list[str] | None
+    names: list[str] | None
+    sorted_columns: bool
+
+    def refuse_unnamed(self, source: Source) -> None:
+        """Rows without names are matched by position, which is a guess if the fit chose its own order."""
+        if self.sorted_columns and list(source.columns or ()) != self.columns:
+            raise InputError(
+                f"the new rows have no column names, and the fit took its columns in an order of its own "
+                f"({quoted(self.columns or [])}). Pass a table that has those names."
+            )
+
+
+@dataclass
+class Model:
+    """All that a run keeps. Its clusters are numbered by size, and its deltas are in the metric's terms."""
+
+    method: str
+    options: dict[str, Any]
+    settings: dict[str, Any]
+    features: Features
+    points: Points
+    remembered: dict[str, Any]
+    clustering: Clustering
+    census: Arrays  # Per cluster: "size", "noise", "center_row", "exemplars" and "reach".
+    overview: Arrays | None = None  # For plots; made when first needed.
+
+    @property
+    def n_clusters(self) -> int:
+        return len(self.clustering.centers)
+
+    @property
+    def graph(self) -> Graph | None:
+        return graph_in(self.remembered, self.options)
+
+    @property
+    def centers(self) -> Floats | None:
+        """In the input's units, for the methods whose centres are points of their own."""
+        centers = self.clustering.per_cluster.get("center")
+        return None if centers is None else self.points.space.restore(centers)
+
+    def dataset(self, job: Job) -> Dataset:
+        return Dataset(job, self.points, self.settings["seed"], self.remembered)
+
+
+def graph_in(remembered: dict[str, Any], options: dict[str, Any]) -> Graph | None:
+    """The graph that the options ask for, or else the one that their method chose."""
+    graphs = (value for _, value in sorted(remembered.items()) if isinstance(value, Graph))
+    return remembered.get(graph_key(options.get("n_neighbors") or 0)) or next(graphs, None)

@@ -1,0 +1,1 @@
+"""Steps, the shuffle, checkpoints and executors. It knows nothing of clustering."""

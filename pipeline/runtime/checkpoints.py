@@ -1,0 +1,87 @@
+"""The receipts of finished tasks. A task counts as done once its receipt is in the store."""
+
+from __future__ import annotations
+
+import re
+import threading
+from bisect import bisect
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from peakscale.algorithms.errors import JobError
+from peakscale.pipeline.runtime.codec import from_json, to_json
+from peakscale.pipeline.runtime.columns import leaves
+from peakscale.pipeline.runtime.task import Receipt
+from peakscale.pipeline.storage.store import Store, Stored, checksum
+
+FLUSH_SECONDS = 0.2  # Quick tasks share a file, so that the client is not busy writing receipts.
+RECEIPTS_NAME = re.compile(r".*-receipts-(\d+)\.json")
+
+
+class Checkpoints:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._names = store.names()  # Sorted.
+
+    def finished(self, step: str) -> dict[int, Receipt]:
+        """What earlier attempts at the job finished of this step. What they left half done is deleted."""
+        names = self._names[bisect(self._names, f"{step}-") : bisect(self._names, f"{step}.")]
+        matches = [match for name in names if (match := RECEIPTS_NAME.fullmatch(name))]
+        files = self._store.each(lambda match: from_json(self._store, match[0], int(match[1])), matches)
+        entries = [entry for entries in files for entry in entries]
+        vouched = {name for _, receipt in entries for name in _files_of(receipt)}
+        self._store.remove([name for name in names if name.endswith(".arrow") and name not in vouched])
+        return dict(entries)
+
+    @contextmanager
+    def recording(self, step: str, spent: dict[int, list[str]]) -> Iterator[Callable[[int, Receipt], None]]:
+        """`spent` names the files that are of no more use once a task is on record."""
+        pending: deque[tuple[int, Receipt]] = deque()
+        ended = threading.Event()
+        failures: list[Exception] = []
+
+        def flush() -> None:
+            if batch := [pending.popleft() for _ in range(len(pending))]:
+                content = to_json(batch)
+                self._store.write_bytes(f"{step}-receipts-{checksum(content)}.json", content)
+                self._store.remove([name for index, _ in batch for name in spent.get(index, ())])
+
+        def flush_in_time() -> None:
+            # On a thread, since the next task may be hours from its end.
+            try:
+                while not ended.wait(FLUSH_SECONDS):
+                    flush()
+            except Exception as error:
+                failures.append(error)
+
+        def record(index: int, receipt: Receipt) -> None:
+            if failures:
+                raise failures[0]
+            pending.append((index, receipt))
+            if flusher.ident is None:
+                flusher.start()
+
+        def end() -> None:
+            ended.set()
+            if flusher.is_alive():
+                flusher.join()
+            if failures:
+                raise failures[0]
+            flush()
+
+        flusher = threading.Thread(target=flush_in_time, name="peakscale-receipts", daemon=True)
+        try:
+            yield record
+        except BaseException:
+            with suppress(OSError, JobError):  # The first error is the one to report.
+                end()
+            raise
+        end()
+
+
+def _files_of(receipt: Receipt) -> Iterator[str]:
+    for part in receipt:
+        yield from (leaf.file for leaf in leaves(part["value"]) if isinstance(leaf, Stored))
+        if part["mail"]:
+            yield part["mail"]["place"]

@@ -1,0 +1,138 @@
+"""Handles on data that is split into parts, and how a task receives its part."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from peakscale.algorithms.arrays import Array
+from peakscale.pipeline.storage.store import Stored
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """Apply `function` to a value, or to each value of nested dicts."""
+    if isinstance(value, dict):
+        return {name: map_leaves(function, item) for name, item in value.items()}
+    return function(value)
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict):
+        for item in value.values():
+            yield from leaves(item)
+    else:
+        yield value
+
+
+class Deferred:
+    """An argument that is read only once it has reached its task."""
+
+    def load(self) -> Any:
+        raise NotImplementedError
+
+
+def load(value: Any) -> Any:
+    return map_leaves(lambda leaf: leaf.load() if isinstance(leaf, Stored | Deferred) else leaf, value)
+
+
+class Parted:
+    """An argument of which each task gets its own part."""
+
+    key: str  # Stands for the content when a step is looked up among the checkpoints.
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def part(self, index: int) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(eq=False)
+class Lease:
+    """Keeps a step's files: the job deletes them once no handle holds their lease."""
+
+    pinned: list[bool] = field(default_factory=lambda: [False])
+    whole: Lease | None = None  # For one entry of a dict: the lease on the files that the entries share.
+
+    def pin(self) -> None:
+        self.pinned[0] = True
+        if self.whole:
+            self.whole.pin()
+
+
+@dataclass(eq=False, repr=False)
+class Column(Parted):
+    """An array, or a dict of arrays, per part. Each is in memory or in a store."""
+
+    parts: list[Any]
+    key: str = ""
+    lease: Lease = field(default_factory=Lease)
+    entry_leases: dict[str, Lease] = field(default_factory=dict)  # On the files that hold one entry alone.
+
+    def __len__(self) -> int:
+        return len(self.parts)
+
+    def part(self, index: int) -> Any:
+        return self.parts[index]
+
+    def __getitem__(self, name: str) -> Column:
+        lease = self.entry_leases.get(name, self.lease)
+        return Column([part[name] for part in self.parts], f"{self.key}/{name}", lease)
+
+    def sizes(self) -> Array:
+        """The length of each part, without reading any."""
+        return np.array([part.shape[0] for part in self.parts], np.int64)
+
+    def collect(self) -> list[Any]:
+        """Bring every part to the client. Only for what is bounded."""
+        stored = next(
+            (leaf for part in self.parts for leaf in leaves(part) if isinstance(leaf, Stored)), None
+        )
+        if stored is None:
+            return [load(part) for part in self.parts]
+        for lease in (self.lease, *self.entry_leases.values()):
+            lease.pin()  # A resumed job will read them again.
+        return stored.store.each(load, self.parts)
+
+    def gather(self) -> Any:
+        """The parts end to end, on the client: an array, or a dict of arrays."""
+        return _concatenate(self.collect())
+
+    def total(self) -> Any:
+        """The sum of the parts, on the client."""
+        return np.sum(self.collect(), axis=0)
+
+
+class Spent(Column):
+    """A step's last use of a column, and of all else in its files: each goes once its task is on record."""
+
+    def __init__(self, column: Column) -> None:
+        super().__init__(column.parts, column.key, column.lease, column.entry_leases)
+
+
+def _concatenate(parts: list[Any]) -> Any:
+    if isinstance(parts[0], dict):
+        return {name: _concatenate([part[name] for part in parts]) for name in parts[0]}
+    return np.concatenate([np.atleast_1d(part) for part in parts])
+
+
+@dataclass(eq=False)
+class Each(Parted):
+    """One given value per task. The values must follow from the job's input and settings."""
+
+    values: Sequence[Any] | Array
+    key: str = "each"
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def part(self, index: int) -> Any:
+        return self.values[index]
+
+
+def part_numbers(count: int) -> Each:
+    """As a task's argument: the number of its part."""
+    return Each(range(count))

@@ -1,0 +1,83 @@
+"""One task: read its arguments, call a function, and put what it returns where others can read it."""
+
+from __future__ import annotations
+
+import errno
+import importlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from peakscale.algorithms.errors import JobError
+from peakscale.pipeline.runtime.columns import leaves, load, map_leaves
+from peakscale.pipeline.runtime.shuffle import Mail, Relays, post
+from peakscale.pipeline.storage.store import ArrayWriter, Store, array_writer
+
+INLINE_BYTES = 8192  # Smaller results travel in the receipt, and cost no file.
+OWN_FILE_BYTES = 1 << 20  # A larger entry of a dict has a file of its own, and so can go before the others.
+
+Receipt = list[dict[str, Any]]  # Per output part: its "value" and, if it sent any, its "mail".
+
+
+@dataclass
+class Task:
+    function: Callable[..., Any]
+    arguments: list[Any]
+    index: int
+    stem: str
+    store: Store | None
+    relays: Relays | None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # numba pickles a kernel by value, and the copy would compile again with no disk cache.
+        if hasattr(self.function, "py_func"):
+            return vars(self) | {"function": (self.function.__module__, self.function.__name__)}
+        return vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(state["function"], tuple):
+            module, name = state["function"]
+            self.function = getattr(importlib.import_module(module), name)
+
+    def run(self, *computed: Any) -> Receipt:
+        """`computed` holds the first argument, where Dask had to compute it."""
+        try:
+            result = self.function(*computed, *map(load, self.arguments))
+            return [self._keep(part) for part in (result if isinstance(result, Iterator) else [result])]
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT) and self.store is not None:
+                raise JobError(
+                    f"the disk that holds {self.store.url} is full. Free some space and run the job again."
+                ) from None
+            raise
+
+    def _keep(self, result: Any) -> dict[str, Any]:
+        if isinstance(result, Mail):
+            result = {"mail": result}
+        elif isinstance(result, tuple):
+            result = result._asdict()  # type: ignore[attr-defined]
+        mail = result.pop("mail", None) if isinstance(result, dict) else None
+        value = map_leaves(np.asarray, result)
+        if self.store is None:
+            return {"value": value, "mail": mail and post(mail, self.index, None, None)}
+        with array_writer(self.store, self.stem) as writer:
+            if isinstance(value, dict):
+                value = {name: self._write_entry(entry, writer) for name, entry in value.items()}
+            else:
+                value = _write(value, writer)
+        # Mail has a file of its own, since it is spent sooner.
+        with array_writer(self.store, f"{self.stem}-mail") as writer:
+            return {"value": value, "mail": mail and post(mail, self.index, writer, self.relays)}
+
+    def _write_entry(self, entry: Any, shared: ArrayWriter) -> Any:
+        if sum(array.nbytes for array in leaves(entry)) <= OWN_FILE_BYTES:
+            return _write(entry, shared)
+        with array_writer(shared.store, self.stem) as writer:
+            return _write(entry, writer)
+
+
+def _write(value: Any, writer: ArrayWriter) -> Any:
+    return map_leaves(lambda array: writer.add(array) if array.nbytes > INLINE_BYTES else array.copy(), value)

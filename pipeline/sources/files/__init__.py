@@ -1,0 +1,1 @@
+"""Parquet, CSV and .npy files as rows."""

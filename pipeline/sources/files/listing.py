@@ -1,0 +1,182 @@
+"""From what the user typed to a sorted list of data files."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+from peakscale.algorithms.errors import InputError
+from peakscale.pipeline.sources.selection import natural_key
+from peakscale.pipeline.sources.source import Source
+from peakscale.pipeline.storage.inputs import (
+    InputFile,
+    LocalDisk,
+    RemoteStore,
+    Store,
+    is_hidden,
+    is_url,
+    reading,
+    without_credentials,
+)
+
+PARQUET, TEXT, NPY = "Parquet", "CSV", "NumPy"
+_FORMATS = {
+    PARQUET: r"\.(parquet|parq|pq|pqt)(\.(gz|gzip|snappy|zst|zstd|lz4|br|brotli))?$",
+    TEXT: r"\.(csv|tsv|tab)(\.(gz|bz2|zst|lz4))?$",
+    NPY: r"\.npy$",
+}
+_WILDCARD = re.compile(r"[*?[]")
+
+
+@dataclass(frozen=True)
+class Listing:
+    format: str
+    files: list[InputFile]
+    roots: tuple[str, ...]
+    paths: tuple[str, ...]
+
+
+def list_files(inputs: Sequence[str], storage_options: Mapping[str, Any] | None) -> Listing:
+    """Find the data files, in natural order of their paths."""
+    if not inputs or not all(inputs):
+        raise InputError("No input was given. Name a file, a folder or a glob.")
+    found: dict[str, tuple[str, InputFile]] = {}
+    roots, paths, checked = [], [], set[str]()
+    for typed in inputs:
+        store, path = _connect(typed, storage_options)
+        with reading(without_credentials(typed), store):
+            files = _data_files(store, path, without_credentials(typed))
+            for kind, file in files:
+                _refuse_table_formats(file, checked)
+                target = store.resolve(file.path)
+                if target in found:
+                    raise InputError(f"{file.location} is in the input twice. Name each file once.")
+                found[target] = kind, file
+        roots.append(store.resolve(path))
+        paths.append(store.locate(path))
+    # Globs and links reach files that lie under no root.
+    folders = tuple(root + "/" for root in roots)
+    roots += [target for target in found if not target.startswith(folders)]
+
+    listed = sorted(found.values(), key=lambda entry: natural_key(entry[1].location))
+    examples = {kind: file.name for kind, file in reversed(listed)}
+    if len(examples) > 1:
+        mix = " and ".join(f"{kind} ({name})" for kind, name in examples.items())
+        raise InputError(f"The input mixes {mix}. Pick one kind with a glob, such as 'folder/*.parquet'.")
+    filled = [file for _, file in listed if file.size]
+    if not filled:
+        raise InputError(f"{listed[0][1].name} is empty (0 bytes): the input has no rows.")
+    return Listing(listed[0][0], filled, tuple(dict.fromkeys(roots)), tuple(paths))
+
+
+def refuse_output_inside(source: Source, output: str | os.PathLike[str]) -> None:
+    """Refuse an output that a later run would read as input, or whose replacement would delete input."""
+    store, path = _connect(os.fspath(output), None)
+    target = store.resolve(path)
+    parts = target.rstrip("/").split("/")
+    for root in source.roots:
+        root_parts = root.rstrip("/").split("/")
+        if root_parts[: len(parts)] == parts:
+            raise InputError(f"The output {target} is, or holds, the input {root}. Choose another output.")
+        written = (["clusters.parquet"], ["labels", "part-00000.parquet"])
+        if parts[: len(root_parts)] == root_parts or any(_covers(root_parts, parts + w) for w in written):
+            raise InputError(f"The output {target} is inside the input {root}. Choose a folder outside it.")
+
+
+def _covers(pattern: list[str], path: list[str]) -> bool:
+    """Whether a glob matches the path or a folder above it."""
+    if not pattern or not path:
+        return not pattern
+    if pattern[0] == "**":
+        return _covers(pattern[1:], path) or _covers(pattern, path[1:])
+    return fnmatchcase(path[0], pattern[0]) and _covers(pattern[1:], path[1:])
+
+
+def _connect(typed: str, options: Mapping[str, Any] | None) -> tuple[Store, str]:
+    typed = typed.removeprefix("file://")
+    if is_url(typed):
+        store = RemoteStore(typed, options)
+        return store, store.path
+    path = os.path.expanduser(typed)
+    # After a link, ".." leads to the target's parent, which abspath does not know.
+    return LocalDisk(), os.path.realpath(path) if ".." in path.split(os.sep) else os.path.abspath(path)
+
+
+def _data_files(store: Store, path: str, shown: str) -> list[tuple[str, InputFile]]:
+    is_glob = bool(_WILDCARD.search(shown)) and not store.exists(path)
+    if not is_glob and not store.is_folder(path):
+        file = InputFile(store, path, shown, *store.stat(path))
+        return [(_format_by_name(file.location) or _format_by_content(file), file)]
+
+    if is_glob:
+        # The wildcards are those that the user typed, not any in the working directory's name.
+        base = path
+        while _WILDCARD.search(base) and not store.exists(base):
+            base = posixpath.dirname(base)
+        matches = store.glob(_WILDCARD.sub(r"[\g<0>]", base) + path[len(base) :])
+    else:
+        base, matches = path, [path]
+    paths = {
+        inner for match in matches for inner in (store.walk(match) if store.is_folder(match) else [match])
+    }
+    files = []
+    for inner in sorted(paths):
+        name = inner[len(base) :].lstrip("/")
+        if any(map(is_hidden, name.split("/"))):
+            continue
+        kind = _format_by_name(name)
+        # Hive, Trino and Athena write Parquet files with no extension.
+        if kind or not posixpath.splitext(name)[1] or (is_glob and path.endswith(name[-4:])):
+            file = InputFile(store, inner, name, *store.stat(inner))
+            if kind or _starts_as_parquet(file):
+                files.append((kind or PARQUET, file))
+            elif name.lower().endswith(".txt"):
+                files.append((TEXT, file))
+    if not files:
+        raise InputError(f"{shown} {'matches' if is_glob else 'holds'} no Parquet, CSV, TSV or .npy files.")
+    return files
+
+
+def _format_by_name(name: str) -> str | None:
+    return next((kind for kind, suffix in _FORMATS.items() if re.search(suffix, name.lower())), None)
+
+
+def _starts_as_parquet(file: InputFile) -> bool:
+    with file.open() as stream:
+        return bool(stream.read(4) == b"PAR1")
+
+
+def _format_by_content(file: InputFile) -> str:
+    if _starts_as_parquet(file):
+        return PARQUET
+    if file.location.lower().endswith(".txt"):
+        return TEXT
+    raise InputError(f"{file.name} is not a Parquet, .csv, .tsv or .npy file. Save it as one of those.")
+
+
+def _refuse_table_formats(file: InputFile, checked: set[str]) -> None:
+    """Such a table keeps deleted and replaced rows in its files; only its log tells which are live."""
+    if file.location.startswith(("http://", "https://")):
+        return
+    store, child = file.store, file.path
+    while (folder := posixpath.dirname(child)) not in (child, "") and child not in checked:
+        checked.add(child)
+        kind = None
+        with suppress(OSError):  # The folders above the input need not be open to this user.
+            if folder not in checked and "=" not in posixpath.basename(folder):
+                logs = {"a Delta": "_delta_log", "a Hudi": ".hoodie"}
+                kind = next((kind for kind, log in logs.items() if store.exists(f"{folder}/{log}")), None)
+            if posixpath.basename(child) == "data" and store.glob(f"{folder}/metadata/*.metadata.json*"):
+                kind = "an Iceberg"
+        if kind:
+            raise InputError(
+                f"{store.locate(folder)} is {kind} table, whose files may hold deleted rows. "
+                "Export the table to plain Parquet, and cluster that."
+            )
+        child = folder

@@ -1,0 +1,133 @@
+"""What a method works with, and what it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from peakscale.algorithms.arrays import Array, Arrays, Floats, Ints, RowIds
+from peakscale.algorithms.errors import InputError
+from peakscale.algorithms.geometry.sampling import highest, priorities
+from peakscale.pipeline.options import DEFAULT_NEIGHBORS, MAX_NEIGHBORS
+from peakscale.pipeline.runtime.columns import Column, Each
+from peakscale.pipeline.runtime.job import Job
+from peakscale.pipeline.stages import exchange
+from peakscale.pipeline.stages.delta import find_parents
+from peakscale.pipeline.stages.graph import Graph, build_graph
+from peakscale.pipeline.stages.shard import Points
+
+Value = TypeVar("Value")
+
+GIVEN_GRAPH = "given-graph"
+
+# Every column that some method writes. An input column of such a name is carried under another.
+LABEL_COLUMNS = (
+    *("row", "cluster", "is_noise", "strength", "density", "delta"),
+    *("cluster_2", "cluster_3", "membership", "membership_2", "membership_3"),
+)
+
+
+@dataclass
+class Clustering:
+    """A method's answer. It numbers its clusters from 0 in any order; they are then renumbered by size."""
+
+    # Per node, named from LABEL_COLUMNS: "cluster" (int32), "is_noise" and "strength" (float32) at least.
+    # "delta" is in working units.
+    columns: dict[str, Column]
+    centers: RowIds  # The node id of each cluster's centre.
+    distinctness: Floats  # Per cluster, from 0 to 1.
+    per_cluster: Arrays = field(default_factory=dict)  # Reordered along with the clusters.
+    arrays: Arrays = field(default_factory=dict)  # Bounded, for plots.
+    details: dict[str, Any] = field(default_factory=dict)  # Plain values for the summary: what was resolved.
+
+
+@dataclass
+class Dataset:
+    """Sharded points, with the shared stages as methods."""
+
+    job: Job
+    points: Points
+    seed: int
+    remembered: dict[str, Any] = field(default_factory=dict)
+
+    def remember(self, key: str, build: Callable[[], Value]) -> Value:
+        """Keep a result in the run, for `recut`. The key must name every option that it depends on.
+
+        The result may nest dicts, lists, arrays, columns and plain values.
+        """
+        if key not in self.remembered:
+            self.remembered[key] = build()
+        return self.remembered[key]
+
+    @property
+    def most_neighbors(self) -> int:
+        """The longest lists that `graph` can give."""
+        given = self.remembered.get(GIVEN_GRAPH)
+        return given.k if given else MAX_NEIGHBORS
+
+    def graph(self, k: int = DEFAULT_NEIGHBORS) -> Graph:
+        """A graph of at least `k` neighbours per node, so that most methods share one."""
+
+        if given := self.remembered.get(GIVEN_GRAPH):
+            if given.k < k:
+                raise InputError(f"the given graph has {given.k} neighbours per row, and {k} are needed.")
+            return given
+
+        def build() -> Graph:
+            with self.job.progress.stage("neighbours"):
+                return build_graph(self.job, self.points, max(k, DEFAULT_NEIGHBORS))
+
+        return self.remember(graph_key(k), build)
+
+    def around(self, graph: Graph, columns: Column | dict[str, Column]) -> Any:
+        """As a task's argument: each column by slot, so that `values[neighbors]` works."""
+        return exchange.exchange(self.job, graph.subscriptions, columns)
+
+    def parents(self, graph: Graph, density: Column, exact: bool = True) -> Column:
+        """The "parent" and "delta" of each node: its nearest denser node, and how far that is."""
+        with self.job.progress.stage("delta"):
+            return find_parents(self.job, self.points, graph, density, exact)
+
+    def follow(self, parents: Column) -> Column:
+        return exchange.follow(self.job, self.points.starts, parents)
+
+    def lookup(self, column: Column, nodes: Column) -> Column:
+        return exchange.lookup(self.job, self.points.starts, column, nodes)
+
+    def take(self, columns: dict[str, Column], nodes: Ints) -> Arrays:
+        return exchange.take(self.job, self.points.starts, columns, nodes)
+
+    def sample(self, size: int) -> Arrays:
+        """Up to `size` nodes on the client, in random order, whatever the sharding.
+
+        Gives their "nodes", "rows" and "coordinates", and "weights" that estimate sums over all the rows.
+        """
+        points = self.points
+        totals = self.job.map(np.sum, points.weights).gather()
+        shares = np.maximum(totals / totals.sum(), points.rows.sizes() / points.n_nodes)
+        # Far more than a shard's share, and yet the client's load does not grow with the shards.
+        limits = Each(np.minimum(size + 1, 4 * size * shares + 256).astype(int).tolist(), key=str(size))
+        offered = self.job.map(
+            _offer_nodes, points.rows, points.weights, points.first_nodes, limits, self.seed
+        ).gather()
+        best = highest(offered["priorities"], size + 1)
+        threshold = offered["priorities"][best[size]] if len(best) > size else 0.0
+        nodes = offered["nodes"][best[:size]]
+        sample = self.take(
+            {"rows": points.rows, "coordinates": points.coordinates, "weights": points.weights}, nodes
+        )
+        return sample | {"nodes": nodes, "weights": np.maximum(sample["weights"], threshold)}
+
+
+def graph_key(k: int) -> str:
+    return f"graph-{max(k, DEFAULT_NEIGHBORS)}"
+
+
+def _offer_nodes(rows: RowIds, weights: Floats, first_node: int, limit: int, seed: int) -> dict[str, Array]:
+    drawn = priorities(rows, weights, seed)
+    best = highest(drawn, limit)
+    best = best[weights[best] > 0]
+    return {"nodes": best + first_node, "priorities": drawn[best]}

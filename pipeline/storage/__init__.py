@@ -1,0 +1,1 @@
+"""File systems, the store and locks. It knows nothing of steps."""

@@ -1,0 +1,268 @@
+"""A folder, local or remote, of Arrow files that every worker can read and write."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import os
+import shutil
+import threading
+import uuid
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import IO, Any
+
+import numpy as np
+import xxhash
+
+from peakscale.algorithms.arrays import Array
+from peakscale.algorithms.errors import DamagedStateError
+from peakscale.pipeline.storage.filesystems import LocalFiles, RemoteFiles, refuse_unsafe_url
+
+REMOTE_CACHE_BYTES = 256 << 20  # Iterative methods read the same shard again and again.
+REMOTE_REQUESTS = 16  # At once: an object store is slow to answer, but answers many.
+
+_written: ContextVar[list[str] | None] = ContextVar("written", default=None)
+
+
+class DamagedFileError(DamagedStateError):
+    folder = ""  # The URL of the store that holds the file.
+
+
+@dataclass(frozen=True)
+class Store:
+    url: str
+    options: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)  # May hold credentials.
+    # Called before each change, and raises if this process may no longer write here. Workers get none.
+    guard: Callable[[], None] = field(default=lambda: None, repr=False, compare=False)
+
+    @classmethod
+    def at(cls, url: str | os.PathLike[str], options: dict[str, Any] | None = None) -> Store:
+        location = os.fspath(url).removeprefix("file://")
+        if "://" not in location:  # Workers have working directories of their own.
+            return cls(os.path.abspath(os.path.expanduser(location)))
+        refuse_unsafe_url(location)
+        return cls(location.rstrip("/"), options or {})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self.url, self.options)
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.url
+
+    @cached_property
+    def files(self) -> LocalFiles | RemoteFiles:
+        return LocalFiles() if self.is_local else RemoteFiles(self.url, self.options)
+
+    def path(self, name: str) -> str:
+        return f"{self.url}/{name}"
+
+    def child(self, name: str) -> Store:
+        return Store(self.path(name), self.options, self.guard)
+
+    def create(self) -> None:
+        if self.is_local:
+            os.makedirs(self.url, exist_ok=True)
+
+    def names(self) -> list[str]:
+        try:
+            return sorted(self.files.names(self.url))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def holds(self, name: str) -> bool:
+        return self.files.is_file(self.path(name))
+
+    def open(self, name: str, mode: str) -> IO[bytes]:
+        if "w" in mode:
+            self._before_writing(name)
+        return self.files.open(self.path(name), mode)
+
+    def _before_writing(self, name: str) -> None:
+        self.guard()
+        if (written := _written.get()) is not None:
+            written.append(name)
+
+    def read_bytes(self, name: str) -> bytes:
+        return self.files.read(self.path(name))
+
+    def write_bytes(self, name: str, content: bytes) -> None:
+        """Write so that a reader sees all of the content or none."""
+        self.guard()
+        self.files.write(self.path(name), content)
+
+    def copy_in(self, source: Store, name: str, new_name: str) -> None:
+        """Copy a file that will never change again, sharing its blocks where the disk can."""
+        self.guard()
+        try:
+            if not self.files.clone(source.files, source.path(name), self.path(new_name)):
+                with source.open(name, "rb") as reader, self.open(new_name, "wb") as writer:
+                    shutil.copyfileobj(reader, writer, 8 << 20)
+        except FileNotFoundError:
+            raise source.damaged(name, "missing") from None
+
+    def remove(self, names: list[str]) -> None:
+        if names:
+            self.guard()
+            self.files.remove([self.path(name) for name in names])
+
+    def remove_all(self) -> None:
+        self.guard()
+        self.files.remove_tree(self.url)
+
+    def each(self, request: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """Make one request of this store per item, side by side where that hides their latency."""
+        if self.is_local or len(items) < 2:
+            return [request(item) for item in items]
+        pool = ThreadPoolExecutor(REMOTE_REQUESTS, "peakscale-store")
+        try:
+            return list(pool.map(request, items))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def damaged(self, name: str, how: str) -> DamagedFileError:
+        error = DamagedFileError(f"the file {self.path(name)} is {how}.")
+        error.folder = self.url
+        return error
+
+
+@contextmanager
+def listing_writes() -> Iterator[list[str]]:
+    """Gives the names of the files that this thread opens for writing."""
+    written: list[str] = []
+    token = _written.set(written)
+    try:
+        yield written
+    finally:
+        _written.reset(token)
+
+
+def unique_name(stem: str, suffix: str) -> str:
+    """Two attempts at one task never share a file, and only the one in a receipt counts."""
+    return f"{stem}-{uuid.uuid4().hex[:12]}{suffix}"
+
+
+def checksum(content: Any) -> int:
+    return xxhash.xxh3_64_intdigest(content) >> 1  # Fits int64.
+
+
+_verified: set[tuple[str, int, int]] = set()
+_fetched: OrderedDict[tuple[str, int], Array] = OrderedDict()
+_fetched_lock = threading.Lock()
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """Where an array lies in a store."""
+
+    store: Store
+    file: str
+    offset: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    checksum: int
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def load(self) -> Array:
+        if self.nbytes == 0:
+            return np.empty(self.shape, self.dtype)
+        try:
+            content = self._map() if self.store.is_local else self._fetch()
+        except FileNotFoundError:
+            raise self.store.damaged(self.file, "missing") from None
+        return content.view(self.dtype).reshape(self.shape)
+
+    def _verify(self, content: Array) -> None:
+        if len(content) != self.nbytes:
+            raise self.store.damaged(self.file, "truncated")
+        if checksum(content) != self.checksum:
+            raise self.store.damaged(self.file, "altered")
+
+    def _map(self) -> Array:
+        path = self.store.path(self.file)
+        lead = self.offset % mmap.ALLOCATIONGRANULARITY
+        with open(path, "rb") as file:
+            status = os.fstat(file.fileno())
+            if status.st_size < self.offset + self.nbytes:
+                raise self.store.damaged(self.file, "truncated")
+            if self.nbytes < 1 << 20:  # A mapping holds a file handle, and an inbox has many small parts.
+                file.seek(self.offset)
+                content = np.empty(self.nbytes, np.uint8)
+                file.readinto(content.data)
+                self._verify(content)
+                return content
+            # A private mapping is writable, so numba needs no second, read-only signature.
+            pages = mmap.mmap(
+                file.fileno(), lead + self.nbytes, access=mmap.ACCESS_COPY, offset=self.offset - lead
+            )
+        content = np.frombuffer(pages, np.uint8, offset=lead)
+        version = (path, self.offset, status.st_mtime_ns)
+        if version not in _verified:
+            self._verify(content)
+            _verified.add(version)
+        return content
+
+    def _fetch(self) -> Array:
+        key = (self.store.path(self.file), self.offset)
+        with _fetched_lock:
+            if key in _fetched:
+                _fetched.move_to_end(key)
+                return _fetched[key]
+        fetched = self.store.files.read(key[0], self.offset, self.offset + self.nbytes)
+        content = np.frombuffer(fetched, np.uint8).copy()
+        self._verify(content)
+        if self.dtype.names is None and self.nbytes >= 1 << 16:  # Mail is read once.
+            with _fetched_lock:
+                _fetched[key] = content
+                while sum(array.nbytes for array in _fetched.values()) > REMOTE_CACHE_BYTES:
+                    _fetched.popitem(last=False)
+        return content
+
+
+class ArrayWriter:
+    """Appends arrays to one Arrow IPC file, each as a record batch of bytes."""
+
+    def __init__(self, store: Store, stem: str) -> None:
+        self.store = store
+        self.file = unique_name(stem, ".arrow")
+        self._sink: Any = None
+        self._writer: Any = None
+
+    def add(self, array: Array) -> Stored:
+        import pyarrow as pa
+
+        schema = pa.schema([pa.field("bytes", pa.uint8(), nullable=False)])
+        if self._writer is None:
+            self._sink = self.store.open(self.file, "wb")
+            self._writer = pa.ipc.new_file(self._sink, schema)
+        content = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        column = pa.Array.from_buffers(pa.uint8(), len(content), [None, pa.py_buffer(content)])
+        self._writer.write_batch(pa.RecordBatch.from_arrays([column], schema=schema))
+        # The format ends a batch with its one buffer, padded to eight bytes.
+        offset = self._sink.tell() - (len(content) + 7) // 8 * 8
+        return Stored(self.store, self.file, offset, array.dtype, array.shape, checksum(content))
+
+    def close(self) -> None:
+        if self._writer is not None:
+            try:
+                self._writer.close()
+            finally:
+                self._sink.close()
+
+
+@contextmanager
+def array_writer(store: Store, stem: str) -> Iterator[ArrayWriter]:
+    writer = ArrayWriter(store, stem)
+    try:
+        yield writer
+    finally:
+        writer.close()

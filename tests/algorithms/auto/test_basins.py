@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+from peakscale.algorithms.auto import basins
+
+
+def lists_of(points, k):
+    distances = np.linalg.norm(points[:, None] - points, axis=2)
+    lists = np.argsort(distances, axis=1)[:, 1 : k + 1]
+    return lists.astype(np.int32), np.take_along_axis(distances, lists, 1).astype(np.float32)
+
+
+@pytest.fixture
+def weighed():
+    lists, distances = lists_of(np.random.default_rng(0).random((80, 2)), 7)
+    lists[3, 4:], distances[3, 4:] = -1, np.inf
+    spacing = basins.measure_lists(distances, 7)["spacing"]
+    affinities = np.zeros(lists.shape, np.float32)
+    basins.weigh_links(lists, distances, spacing, np.zeros(81, np.uint8), affinities)
+    return lists, distances, spacing, affinities
+
+
+@pytest.mark.parametrize("dimension", [1, 2, 4])
+def test_dimension_is_that_of_the_data_and_not_of_its_columns(dimension):
+    rng = np.random.default_rng(0)
+    points = rng.random((800, dimension)) @ np.linalg.qr(rng.standard_normal((9, dimension)))[0].T
+    sums = basins.measure_lists(lists_of(points, 15)[1], 15)["sums"]
+    assert basins.texture_from(sums, 9) == pytest.approx((dimension, 0), rel=0.15, abs=1e-4)
+
+
+def test_affinity_is_closeness_times_overlap(weighed):
+    lists, distances, spacing, affinities = weighed
+    assert spacing[3] == pytest.approx(distances[3, :4].mean())
+    assert not affinities[3, 4:].any()
+    for node, place in np.argwhere(lists >= 0):
+        other = lists[node, place]
+        shared = len(({node, *lists[node]} & {other, *lists[other]}) - {-1})
+        closeness = np.exp(-(distances[node, place] ** 2) / (spacing[node] * spacing[other]))
+        assert affinities[node, place] == pytest.approx(closeness * shared / (16 - shared), rel=1e-5)
+
+
+def test_a_node_follows_the_first_denser_of_its_strongest_links(weighed):
+    lists, _, spacing, affinities = weighed
+    uphill = np.empty(80, np.int32)
+    basins.step_uphill(lists, affinities, -spacing, np.arange(80), uphill)
+    for node in range(80):
+        strongest = lists[node, np.argsort(-affinities[node])[: basins.UPHILL_CHOICES]]
+        assert uphill[node] == next((o for o in strongest if o >= 0 and spacing[o] < spacing[node]), -1)
+
+
+def test_tallies_sum_the_links_of_each_pair(weighed):
+    lists, _, spacing, affinities = weighed
+    of_node, levels, counts = np.arange(80) % 6, -np.log(spacing), np.arange(80)
+    pairs, tallies = basins.tally_links(lists, affinities, levels, counts, of_node, 6, np.arange(80))
+    pairs, tallies = basins.sum_tallies(np.tile(pairs, (2, 1)), np.tile(tallies, (2, 1)), 6)
+    assert tallies[:, basins.TALLY_LINKS].sum() == 2 * (lists >= 0).sum()
+    for (home, other), (links, affinity, level, rows) in zip(pairs, tallies / 2, strict=True):
+        chosen = (of_node[:, None] == home) & (of_node[lists] == other) & (lists >= 0)
+        middles = (levels[:, None] + levels[lists]) / 2
+        assert links == chosen.sum()
+        assert affinity / basins.UNIT == pytest.approx(affinities[chosen].sum(), abs=1e-5)
+        assert level / basins.UNIT == pytest.approx((affinities * middles)[chosen].sum(), abs=1e-4)
+        assert rows == (home == other) * counts[of_node == home].sum()

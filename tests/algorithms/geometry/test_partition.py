@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from peakscale.algorithms.geometry.partition import (
+    border_queries,
+    build_partition,
+    home_shards,
+    shards_within,
+)
+
+
+def blobs(n, width, rng, shares=(0.25, 0.25, 0.25, 0.25)):
+    centers = np.random.default_rng(width).standard_normal((len(shares), width)) * 40 / width**0.5
+    points = centers[rng.choice(len(shares), n, p=shares)] + rng.standard_normal((n, width))
+    return points.astype(np.float64 if width <= 16 else np.float32)
+
+
+def pairwise(a, b):
+    a, b = a.astype(float), b.astype(float)
+    return np.sqrt(np.maximum((a * a).sum(1)[:, None] + (b * b).sum(1) - 2 * a @ b.T, 0))
+
+
+@pytest.mark.parametrize("width", [1, 2, 40])
+@pytest.mark.parametrize("n_shards", [1, 2, 7, 40])
+def test_shards_are_balanced_when_one_cluster_holds_most_rows(width, n_shards):
+    points = blobs(60_000, width, np.random.default_rng(0), (0.9, 0.05, 0.03, 0.02))
+    points[::1000] *= 1e6
+    partition = build_partition(points[: 400 * n_shards], n_shards, 0)
+    sizes = np.bincount(home_shards(partition, points))
+    assert len(sizes) == n_shards
+    assert sizes.max() < 1.3 * sizes.mean()
+
+
+def test_planes_pass_between_clusters_rather_than_across_their_length():
+    rng = np.random.default_rng(0)
+    points, sides = rng.standard_normal((4000, 3)) * [10, 2, 5], rng.integers(0, 2, 4000)
+    points[:, 1] += 14 * sides
+    homes = home_shards(build_partition(points, 2, 0), points)
+    assert max((homes == sides).mean(), (homes != sides).mean()) > 0.98
+
+
+@given(
+    n_sample=st.sampled_from([0, 1, 2, 5, 300]),
+    width=st.sampled_from([1, 3, 20, 33]),
+    n_shards=st.integers(1, 12),
+    seed=st.integers(0, 99),
+)
+def test_every_shard_with_a_point_in_reach_is_listed(n_sample, width, n_shards, seed):
+    rng = np.random.default_rng(seed)
+    points = blobs(300, width, rng)
+    partition = build_partition(points[:n_sample], n_shards, seed)
+    homes = home_shards(partition, points)
+    assert np.array_equal(homes[5::7], home_shards(partition, points[5::7]))
+    table = pairwise(points, points)
+    radii = np.sort(table)[:, 6].astype(np.float32)
+    radii[0] = np.inf
+    for home in np.unique(homes):
+        mine = np.flatnonzero(homes == home)
+        pairs = list(zip(*shards_within(partition, home, points[mine], radii[mine]), strict=True))
+        members, others = np.nonzero((table[mine] <= radii[mine, None]) & (homes != home))
+        assert set(zip(members, homes[others], strict=True)) <= set(pairs)
+        assert len(set(pairs)) == len(pairs)
+        assert all(shard != home for _, shard in pairs)
+
+
+def test_inexact_border_queries_are_fewer_and_miss_few_links():
+    points = blobs(4000, 24, np.random.default_rng(0))
+    partition = build_partition(points, 16, 0)
+    homes = home_shards(partition, points)
+    table = pairwise(points, points)
+    np.fill_diagonal(table, np.inf)
+    sent = {exact: np.eye(16, dtype=bool)[homes] for exact in (True, False)}
+    for home in range(16):
+        mine = np.flatnonzero(homes == home)
+        local = np.sort(table[np.ix_(mine, mine)])[:, 14]
+        for exact in sent:
+            members, shards = border_queries(partition, home, points[mine], local, exact)
+            sent[exact][mine[members], shards] = True
+    wanted = homes[np.argpartition(table, 15)[:, :15]]
+    assert np.take_along_axis(sent[True], wanted, 1).all()
+    assert np.take_along_axis(sent[False], wanted, 1).mean() > 0.975
+    assert sent[False].sum() < 0.8 * sent[True].sum()
+
+
+def test_a_row_with_a_short_list_goes_everywhere():
+    points = blobs(4000, 24, np.random.default_rng(0))
+    partition = build_partition(points, 20, 0)
+    members, _ = border_queries(partition, 3, points, np.full(4000, np.inf), exact=False)
+    assert (np.bincount(members) == 19).all()

@@ -1,0 +1,63 @@
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import blobs, dataset
+
+from peakscale.pipeline.stages.neighbor_lists import lists_by_row
+
+
+def graph_of(points, **settings):
+    data = dataset(points, **settings)
+    graph = data.graph(15)
+    return graph, lists_by_row(data, graph, 15).gather()
+
+
+def recall_by_row(points, indices, sample):
+    points = points - points.mean(axis=0)
+    table = (points * points).sum(axis=1) - 2 * points[sample] @ points.T
+    table[np.arange(len(sample)), sample] = np.inf
+    last = np.partition(table, 14, axis=1)[:, 14:15]
+    return (np.take_along_axis(table, indices[sample], 1) <= last + 1e-6 * np.abs(last)).mean(axis=1)
+
+
+@given(st.sampled_from([2, 20]), st.sampled_from([20, 400]), st.sampled_from([2, 5, 16]), st.integers(0, 99))
+def test_exact_lists_ignore_the_sharding_even_among_ties(width, n_rows, n_shards, seed):
+    rng = np.random.default_rng(seed)
+    points = rng.permutation(np.unique(rng.integers(0, 2 + 60 // width, (n_rows, width)), axis=0)).astype(
+        float
+    )
+    table = np.linalg.norm(points[:, None] - points, axis=2)
+    np.fill_diagonal(table, np.inf)
+    graph, lists = graph_of(points, shard_rows=-(-len(points) // n_shards))
+    assert graph.recall == 1
+    np.testing.assert_array_equal(lists["indices"], np.argsort(table, kind="stable")[:, :15])
+    np.testing.assert_allclose(lists["distances"], np.sort(table)[:, :15], rtol=1e-6)
+
+
+@pytest.mark.parametrize("n_shards", [1, 16])
+def test_recall_is_high_and_is_reported_truly(n_shards):
+    points, _ = blobs(32_000, 20, n_clusters=2)
+    graph, lists = graph_of(points, shard_rows=len(points) // n_shards)
+    recall = recall_by_row(points, lists["indices"], np.arange(0, len(points), 64)).mean()
+    assert 0.95 < recall < 1
+    assert graph.recall == pytest.approx(recall, abs=0.012)
+    assert (np.diff(np.sort(lists["indices"]), axis=1) > 0).all()  # Not twice, though both sides found it.
+    lengths = np.linalg.norm(points[lists["indices"]] - points[:, None], axis=2)
+    np.testing.assert_allclose(lists["distances"], lengths, rtol=1e-4)
+
+
+@pytest.mark.parametrize("n_shards", [1, 2, 16])
+def test_recall_on_sentence_embeddings(shared_data, n_shards):
+    column = pq.read_table(shared_data / "real" / "banking77.parquet", columns=["x"])["x"]
+    points = np.unique(column.combine_chunks().flatten().to_numpy().reshape(len(column), -1), axis=0)
+    _, lists = graph_of(points, shard_rows=-(-len(points) // n_shards))
+    assert recall_by_row(points.astype(float), lists["indices"], np.arange(0, len(points), 20)).mean() > 0.955
+
+
+def test_pynndescent_lists_are_repaired_across_shards():
+    points, _ = blobs(9000, 20, n_clusters=1)
+    _, lists = graph_of(points, shard_rows=4500, engine="nndescent")
+    assert recall_by_row(points, lists["indices"], np.arange(0, len(points), 20)).mean() > 0.95
+    assert (np.diff(lists["distances"]) >= 0).all()
