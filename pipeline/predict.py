@@ -19,7 +19,7 @@ from peakscale.pipeline.options import Settings
 from peakscale.pipeline.results.model import Model
 from peakscale.pipeline.runtime.columns import Column, load
 from peakscale.pipeline.runtime.job import Job
-from peakscale.pipeline.runtime.shuffle import Mail, Received, by_box
+from peakscale.pipeline.runtime.shuffle import Outgoing, Received, by_box
 from peakscale.pipeline.sources.source import Source
 from peakscale.pipeline.stages.scan import Blocks, Layout, block_rows, scan, starts_of
 from peakscale.pipeline.stages.shard import Points, in_block_order
@@ -147,12 +147,12 @@ def _find_homes(values: Floats, space: Space, partition: Arrays, n_shards: int) 
     return {"homes": homes, "counts": np.bincount(homes, minlength=n_shards)}
 
 
-def _send_home(values: Floats, homes: Ints, space: Space, boxes: Ints) -> Mail:
+def _send_home(values: Floats, homes: Ints, space: Space, boxes: Ints) -> Outgoing:
     places = np.arange(len(values), dtype=np.int32)
     to = boxes[homes] + (mix(places, 0) % np.diff(boxes)[homes].astype(np.uint64)).astype(np.int64)
-    return Mail(to, {"point": space.place(values), "place": places})
+    return Outgoing(to, {"point": space.place(values), "place": places})
 
 
-def _answer(received: Received, function: Callable[..., Arrays], *arguments: Any) -> Mail:
+def _answer(received: Received, function: Callable[..., Arrays], *arguments: Any) -> Outgoing:
     queries = received.read()
-    return Mail(queries["sender"], function(queries["point"], *arguments) | {"place": queries["place"]})
+    return Outgoing(queries["sender"], function(queries["point"], *arguments) | {"place": queries["place"]})

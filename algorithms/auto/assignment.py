@@ -11,18 +11,20 @@ from peakscale.algorithms.neighbors.lists import distinct
 NOISE_SPACING = 2.0  # A node is noise if its spacing is this many times the usual one.
 
 
-def vote(lists: Ints, affinities: Floats, uphill: RowIds, cells: Ints, cluster_of: Ints) -> Ints:
+def reassign(lists: Ints, affinities: Floats, uphill: RowIds, cells: Ints, cluster_of: Ints) -> Ints:
     """Each node's cell, after those that are linked most to another cluster have joined its nearest cell.
 
     `cells` is by slot. Peaks stay, so that no cell empties.
     """
     voted = cells[: len(uphill)].copy()
-    _vote(lists, affinities, uphill, cells, cluster_of[cells], voted)
+    _reassign(lists, affinities, uphill, cells, cluster_of[cells], voted)
     return voted
 
 
 @kernel
-def _vote(lists: Ints, affinities: Floats, uphill: RowIds, cells: Ints, labels: Ints, voted: Ints) -> None:
+def _reassign(
+    lists: Ints, affinities: Floats, uphill: RowIds, cells: Ints, labels: Ints, voted: Ints
+) -> None:
     k = affinities.shape[1]
     for node in range(len(voted)):
         lead = against = 0.0
@@ -52,7 +54,7 @@ def moved_rows(before: Ints, after: Ints, counts: Ints) -> Arrays:
     }
 
 
-def membership(
+def rate_members(
     lists: Ints, labels: Ints, density: Floats, levels: Floats, k: int, dimension: float
 ) -> Arrays:
     """Each node's "strength" and "is_noise". `labels` is by slot, and `levels` by cluster."""

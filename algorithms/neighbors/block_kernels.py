@@ -25,7 +25,7 @@ LAST_KEY = 2**63 - 1
 SHRINK = 1 - 2e-5
 
 
-class Blocks(NamedTuple):
+class CodedBlocks(NamedTuple):
     """Block b holds points `starts[b]` to `starts[b + 1]`, coded in the strips from `strips[b]` on."""
 
     starts: Ints
@@ -200,7 +200,7 @@ def _within_limits(estimates: Floats, at: int, square: np.float32, limits: Float
 
 @kernel
 def scan_blocks(
-    blocks: Blocks,
+    blocks: CodedBlocks,
     peaks: Floats,
     targets: Targets,
     queries: Queries,

@@ -10,7 +10,7 @@ import numpy as np
 from peakscale.algorithms.arrays import Array, Floats, Ints
 from peakscale.algorithms.lanes import LANES, aligned, read_only
 from peakscale.algorithms.neighbors.block_kernels import (
-    Blocks,
+    CodedBlocks,
     Replies,
     encode_blocks,
     rank_lists,
@@ -27,7 +27,7 @@ from peakscale.algorithms.neighbors.request import Queries, Targets, as_queries
 LIKELY_ERROR = 1.5
 
 
-def encode(points: Floats, starts: Ints, origins: Floats) -> Blocks:
+def encode(points: Floats, starts: Ints, origins: Floats) -> CodedBlocks:
     strips = np.concatenate([[0], np.cumsum(-(-np.diff(starts) // STRIP))])
     codes = aligned((strips[-1], -(-points.shape[1] // 4), STRIP, 4), np.int8)
     terms = aligned((strips[-1], 4, STRIP), np.float32)
@@ -36,7 +36,7 @@ def encode(points: Floats, starts: Ints, origins: Floats) -> Blocks:
     layout = read_only(starts, np.int64), read_only(strips, np.int64), read_only(origins, points.dtype)
     tile = _tile(points)
     encode_blocks(read_only(points), *layout, radii, codes.view(np.int32), terms, tile, tile.view(np.int32))
-    return Blocks(*layout, read_only(radii), read_only(codes), read_only(terms))
+    return CodedBlocks(*layout, read_only(radii), read_only(codes), read_only(terms))
 
 
 def visit_all(n_blocks: int, n_queries: int) -> Ints:
@@ -79,7 +79,7 @@ def key_distances(keys: Ints) -> Floats:
 
 
 def scan(
-    blocks: Blocks,
+    blocks: CodedBlocks,
     targets: Targets,
     queries: Queries,
     visits: Ints,
@@ -94,7 +94,7 @@ def scan(
     _run(blocks, targets, queries, visits, lists, k, error, peaks, replies, np.empty((0, 0), np.int32))
 
 
-def within(blocks: Blocks, targets: Targets, queries: Queries) -> Ints:
+def within(blocks: CodedBlocks, targets: Targets, queries: Queries) -> Ints:
     """Bits, laid out as visits are, for the points within about each query's radius. Strips must be full."""
     marks = np.zeros((len(blocks.codes), len(queries.points)), np.int32)
     visits = visit_all(len(blocks.origins), len(queries.points))
@@ -114,7 +114,7 @@ def _tile(points: Floats) -> Array:
 
 
 def _run(
-    blocks: Blocks,
+    blocks: CodedBlocks,
     targets: Targets,
     queries: Queries,
     visits: Ints,

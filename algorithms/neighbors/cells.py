@@ -19,7 +19,7 @@ from peakscale.algorithms.arrays import Arrays, Floats, Ints
 from peakscale.algorithms.kernel import inner_kernel, kernel
 from peakscale.algorithms.lanes import read_only
 from peakscale.algorithms.neighbors import blocks
-from peakscale.algorithms.neighbors.block_kernels import Blocks, Replies
+from peakscale.algorithms.neighbors.block_kernels import CodedBlocks, Replies
 from peakscale.algorithms.neighbors.byte_product import STRIP
 from peakscale.algorithms.neighbors.request import Queries, Targets, as_queries, as_targets, empty_lists
 
@@ -41,7 +41,7 @@ BATCH_BYTES, CENTER_BATCH_BYTES = 16 << 20, 1 << 20
 class Centers(NamedTuple):
     """The cells' centres, themselves coded in blocks."""
 
-    coded: Blocks
+    coded: CodedBlocks
     targets: Targets
 
     def nearest(self, points: Floats) -> tuple[Ints, Floats]:
@@ -241,8 +241,8 @@ def _code_centers(centers: Floats) -> Centers:
     return Centers(blocks.encode(centers, starts, origins), as_targets(centers))
 
 
-def _stored_blocks(index: Arrays, prefix: str = "") -> Blocks:
-    return Blocks(*(read_only(index[prefix + name]) for name in Blocks._fields))
+def _stored_blocks(index: Arrays, prefix: str = "") -> CodedBlocks:
+    return CodedBlocks(*(read_only(index[prefix + name]) for name in CodedBlocks._fields))
 
 
 def _stored_centers(index: Arrays) -> Centers:

@@ -47,7 +47,7 @@ class Line:
 
 
 @dataclass
-class Rule:
+class Guide:
     """A line across the chart, at a value of the axis "x" or "y"."""
 
     axis: str
@@ -67,7 +67,7 @@ class Chart:
     labels: Arrays | None = None  # "x", "y" and "cluster"; where two would overlap, the first is drawn.
     bars: Arrays | None = None  # "size" and "noise" of the first clusters.
     lines: list[Line] = field(default_factory=list)
-    rules: list[Rule] = field(default_factory=list)
+    rules: list[Guide] = field(default_factory=list)
 
 
 def _axis(label: str, values: Floats, log: bool = False, ticks: str = "any") -> Axis:
@@ -168,9 +168,9 @@ def gamma_chart(model: Model) -> Chart:
     knee, count = model.clustering.details.get("knee"), model.n_clusters
     gamma = gamma[: int(np.clip(3 * max(knee or 0, count), 30, SHOWN_GAMMAS))]
     ranks = np.arange(1, len(gamma) + 1)
-    rules = [Rule("x", knee, f"knee: {knee:,}")] if knee and knee <= len(gamma) else []
+    rules = [Guide("x", knee, f"knee: {knee:,}")] if knee and knee <= len(gamma) else []
     if count != knee and count <= len(gamma):
-        rules.append(Rule("x", count, f"clusters: {count:,}", chosen=False))
+        rules.append(Guide("x", count, f"clusters: {count:,}", chosen=False))
     return Chart(
         "Gamma",
         "Density times delta, highest first. The rows up to the knee stand out as peaks.",
@@ -195,11 +195,11 @@ def tree_chart(model: Model) -> Chart:
         path = np.array([[tree["parent_x"][piece], x, x], [top[piece], top[piece], bottom[piece]]])
         lines.append(Line(path[0], path[1], cluster, 0.6 + 6 * float(np.sqrt(sizes[piece] / sizes[0]))))
     deepest = len(splits) + 1
-    rules: list[Rule] = []
+    rules: list[Guide] = []
     for level in (level for level in (count, *others) if level <= deepest):
         is_crowded = any(rule.text and abs(np.log(level / rule.at)) < np.log(deepest) / 24 for rule in rules)
         text = "" if is_crowded else f"{level:,}" + " chosen" * (level == count)
-        rules.append(Rule("y", level, text, level == count))
+        rules.append(Guide("y", level, text, level == count))
     cut = np.flatnonzero((tree["first"] <= count) & (count < tree["last"]))
     return Chart(
         "Cluster tree",
@@ -249,7 +249,7 @@ def silhouette_chart(model: Model) -> Chart:
         _axis("clusters", np.append(counts, model.n_clusters), ticks="whole"),
         _axis("silhouette", scores),
         lines=[Line(counts, scores, dotted=True)],
-        rules=[Rule("x", model.n_clusters, f"{model.n_clusters:,} chosen")],
+        rules=[Guide("x", model.n_clusters, f"{model.n_clusters:,} chosen")],
     )
 
 

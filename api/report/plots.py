@@ -9,7 +9,7 @@ import numpy as np
 from peakscale.algorithms.arrays import Arrays, Ints
 from peakscale.pipeline.results.model import Model
 from peakscale.report import charts
-from peakscale.report.charts import PALETTE, Chart, Rule
+from peakscale.report.charts import PALETTE, Chart, Guide
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -86,7 +86,7 @@ def _draw(chart: Chart, ax: Axes | None, size: tuple[float, float] = (6.4, 4.2))
         marker = "o" if line.dotted else ""
         ax.plot(line.x, line.y, color=color, lw=0.75 * line.width, marker=marker, ms=3, solid_capstyle="butt")
     for place, rule in enumerate(chart.rules):
-        _draw_rule(ax, rule, place)
+        _draw_guide(ax, rule, place)
     if chart.labels:
         _draw_labels(ax, chart.labels)
     return ax
@@ -127,7 +127,7 @@ def _draw_dots(ax: Axes, dots: Arrays) -> None:
     ax.scatter(x[centers], y[centers], s=40, color=colors[centers], edgecolors=INK, linewidths=0.8)
 
 
-def _draw_rule(ax: Axes, rule: Rule, place: int) -> None:
+def _draw_guide(ax: Axes, rule: Guide, place: int) -> None:
     color, dashes = (INK, "-") if rule.chosen else (NEUTRAL, "--")
     style: dict[str, Any] = {"color": color, "fontsize": 9, "textcoords": "offset points"}
     if rule.axis == "x":

@@ -83,5 +83,5 @@ class Checkpoints:
 def _files_of(receipt: Receipt) -> Iterator[str]:
     for part in receipt:
         yield from (leaf.file for leaf in leaves(part["value"]) if isinstance(leaf, Stored))
-        if part["mail"]:
-            yield part["mail"]["place"]
+        if part["outgoing"]:
+            yield part["outgoing"]["place"]

@@ -51,11 +51,11 @@ class Parted:
 
 
 @dataclass(eq=False)
-class Lease:
-    """Keeps a step's files: the job deletes them once no handle holds their lease."""
+class Hold:
+    """Keeps a step's files: the job deletes them once no handle has this."""
 
     pinned: list[bool] = field(default_factory=lambda: [False])
-    whole: Lease | None = None  # For one entry of a dict: the lease on the files that the entries share.
+    whole: Hold | None = None  # For one entry of a dict: the hold on the files that the entries share.
 
     def pin(self) -> None:
         self.pinned[0] = True
@@ -69,8 +69,8 @@ class Column(Parted):
 
     parts: list[Any]
     key: str = ""
-    lease: Lease = field(default_factory=Lease)
-    entry_leases: dict[str, Lease] = field(default_factory=dict)  # On the files that hold one entry alone.
+    hold: Hold = field(default_factory=Hold)
+    entry_holds: dict[str, Hold] = field(default_factory=dict)  # On the files that hold one entry alone.
 
     def __len__(self) -> int:
         return len(self.parts)
@@ -79,8 +79,8 @@ class Column(Parted):
         return self.parts[index]
 
     def __getitem__(self, name: str) -> Column:
-        lease = self.entry_leases.get(name, self.lease)
-        return Column([part[name] for part in self.parts], f"{self.key}/{name}", lease)
+        hold = self.entry_holds.get(name, self.hold)
+        return Column([part[name] for part in self.parts], f"{self.key}/{name}", hold)
 
     def sizes(self) -> Array:
         """The length of each part, without reading any."""
@@ -93,8 +93,8 @@ class Column(Parted):
         )
         if stored is None:
             return [load(part) for part in self.parts]
-        for lease in (self.lease, *self.entry_leases.values()):
-            lease.pin()  # A resumed job will read them again.
+        for hold in (self.hold, *self.entry_holds.values()):
+            hold.pin()  # A resumed job will read them again.
         return stored.store.each(load, self.parts)
 
     def gather(self) -> Any:
@@ -110,7 +110,7 @@ class Spent(Column):
     """A step's last use of a column, and of all else in its files: each goes once its task is on record."""
 
     def __init__(self, column: Column) -> None:
-        super().__init__(column.parts, column.key, column.lease, column.entry_leases)
+        super().__init__(column.parts, column.key, column.hold, column.entry_holds)
 
 
 def _concatenate(parts: list[Any]) -> Any:

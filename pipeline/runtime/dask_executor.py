@@ -18,7 +18,7 @@ from distributed import Client, KilledWorker
 from peakscale.algorithms.errors import JobError, PeakscaleError
 from peakscale.pipeline.runtime.executor import is_dask
 from peakscale.pipeline.runtime.progress import log
-from peakscale.pipeline.runtime.remote_task import Probe, pack, run_parcel
+from peakscale.pipeline.runtime.remote_task import Probe, pack, run_packed
 from peakscale.pipeline.runtime.task import Receipt, Task
 from peakscale.pipeline.storage.store import Store, unique_name
 
@@ -111,20 +111,20 @@ class DaskExecutor:
         name = f"{first.function.__name__.strip('_')}-{uuid.uuid4().hex}"
         keys = [(name, bundle[0].index) for bundle in bundles]
         if is_dask(first.arguments[0]):
-            call = dask.delayed(run_parcel, pure=False)
+            call = dask.delayed(run_packed, pure=False)
             nodes = [
-                call(dask.delayed(parcel, traverse=False, pure=False), task.arguments[0], dask_key_name=key)
-                for parcel, (task,), key in zip(pack(bundles, self._probe, 1), bundles, keys, strict=True)
+                call(dask.delayed(packed, traverse=False, pure=False), task.arguments[0], dask_key_name=key)
+                for packed, (task,), key in zip(pack(bundles, self._probe, 1), bundles, keys, strict=True)
             ]
             return self.client.compute(nodes)
         # In small lots, so that no message is large, and workers start while the rest is packed.
         futures: list[Any] = []
         lot, size = [], 0
-        for count, parcel in enumerate(pack(bundles, self._probe, 0), 1):
-            lot.append(parcel)
-            size += parcel.nbytes
+        for count, packed in enumerate(pack(bundles, self._probe, 0), 1):
+            lot.append(packed)
+            size += packed.nbytes
             if size > SUBMIT_BYTES or count == len(bundles):
-                futures += self.client.map(run_parcel, lot, key=keys[len(futures) : count], pure=False)
+                futures += self.client.map(run_packed, lot, key=keys[len(futures) : count], pure=False)
                 lot, size = [], 0
         return futures
 

@@ -16,7 +16,7 @@ from peakscale.pipeline.runtime.checkpoints import Checkpoints
 from peakscale.pipeline.runtime.columns import (
     Column,
     Deferred,
-    Lease,
+    Hold,
     Parted,
     Spent,
     leaves,
@@ -25,11 +25,11 @@ from peakscale.pipeline.runtime.columns import (
 )
 from peakscale.pipeline.runtime.executor import Executor, ThreadExecutor
 from peakscale.pipeline.runtime.progress import Progress
-from peakscale.pipeline.runtime.shuffle import Inbox, Mail, Relays, forward
+from peakscale.pipeline.runtime.shuffle import Outgoing, Relays, Shuffle, forward
 from peakscale.pipeline.runtime.task import Receipt, Task
 from peakscale.pipeline.storage.store import Store, Stored, array_writer
 
-__all__ = ["Fused", "Job", "Mail", "digest"]
+__all__ = ["Fused", "Job", "Outgoing", "digest"]
 
 BROADCAST_BYTES = 64 << 10  # Larger arguments reach workers through the store, not once per task.
 
@@ -48,7 +48,7 @@ class Job:
         self.progress = progress or Progress()
         self._checkpoints = store and Checkpoints(store)
         self._steps = 0
-        self._leases: list[tuple[weakref.ref[Lease], list[bool], list[str]]] = []
+        self._holds: list[tuple[weakref.ref[Hold], list[bool], list[str]]] = []
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> Column:
         """Call a module-level function or kernel once per part.
@@ -61,8 +61,8 @@ class Job:
 
     def send(
         self, function: Callable[..., Any], *arguments: Any, boxes: int | None = None
-    ) -> tuple[Column, Inbox]:
-        """As `map`, for a function that returns `Mail`, alone or under the key "mail".
+    ) -> tuple[Column, Shuffle]:
+        """As `map`, for a function that returns `Outgoing`, alone or under the key "outgoing".
 
         There is one box per task, unless `boxes` says otherwise.
         """
@@ -71,15 +71,15 @@ class Job:
         relays = Relays.between(senders, boxes) if self.store else None
         values, posted = self._step(function, arguments, relays)
         if relays:
-            at_relays = self._inbox(posted, relays.count, values.key)
+            at_relays = self._shuffle(posted, relays.count, values.key)
             posted = self._step(forward, (at_relays,), None)[1]
-        return values, self._inbox(posted, boxes, values.key)
+        return values, self._shuffle(posted, boxes, values.key)
 
-    def _inbox(self, posted: list[Any], boxes: int, key: str) -> Inbox:
-        inbox = Inbox(posted, boxes, self.store, f"{key}/mail")
+    def _shuffle(self, posted: list[Any], boxes: int, key: str) -> Shuffle:
+        shuffled = Shuffle(posted, boxes, self.store, f"{key}/outgoing")
         if self.store:
-            self._lend(inbox.lease, [sent["place"] for sent in posted if len(sent["table"])])
-        return inbox
+            self._keep(shuffled.hold, [sent["place"] for sent in posted if len(sent["table"])])
+        return shuffled
 
     def _step(
         self, function: Callable[..., Any], arguments: tuple[Any, ...], relays: Relays | None
@@ -95,13 +95,13 @@ class Job:
         self.progress.add_tasks(count, reused=len(receipts))
         missing = [index for index in range(count) if index not in receipts]
         if missing:
-            broadcast = Lease()
+            broadcast = Hold()
             arguments = self._broadcast(arguments, key, broadcast)
             tasks = [
                 Task(function, _select(arguments, index), index, f"{key}-{index}", self.store, relays)
                 for index in missing
             ]
-            last_uses = [a for a in arguments if isinstance(a, Spent) and not a.lease.pinned[0]]
+            last_uses = [a for a in arguments if isinstance(a, Spent) and not a.hold.pinned[0]]
             spent = {index: _files([column.part(index) for column in last_uses]) for index in missing}
             with self._checkpoints.recording(key, spent) if self._checkpoints else nullcontext() as record:
                 for index, receipt in self.executor.run(tasks):
@@ -112,10 +112,10 @@ class Job:
         parts = [part for index in range(count) for part in receipts[index]]
         values = Column([part["value"] for part in parts], key)
         if self.store:
-            self._lend_by_entry(values)
-        return values, [part["mail"] for part in parts]
+            self._keep_by_entry(values)
+        return values, [part["outgoing"] for part in parts]
 
-    def _broadcast(self, arguments: tuple[Any, ...], key: str, lease: Lease) -> tuple[Any, ...]:
+    def _broadcast(self, arguments: tuple[Any, ...], key: str, hold: Hold) -> tuple[Any, ...]:
         if self.store is None or self.executor.shares_memory:
             return arguments
         with array_writer(self.store, f"{key}-arguments") as writer:
@@ -128,36 +128,36 @@ class Job:
                 )
 
             placed = tuple(map_leaves(place, argument) for argument in arguments)
-        self._lend(lease, [name for name in _files(list(placed)) if name == writer.file])
+        self._keep(hold, [name for name in _files(list(placed)) if name == writer.file])
         return placed
 
-    def _lend_by_entry(self, values: Column) -> None:
+    def _keep_by_entry(self, values: Column) -> None:
         shared = set(_files(values.parts))
         if values.parts and isinstance(values.parts[0], dict):
             files = {name: _files([part[name] for part in values.parts]) for name in values.parts[0]}
             users = Counter(file for held in files.values() for file in held)
             for name, held in files.items():
                 if alone := [file for file in held if users[file] == 1]:
-                    values.entry_leases[name] = Lease(whole=values.lease)
-                    self._lend(values.entry_leases[name], alone)
+                    values.entry_holds[name] = Hold(whole=values.hold)
+                    self._keep(values.entry_holds[name], alone)
                     shared.difference_update(alone)
-        self._lend(values.lease, list(shared))
+        self._keep(values.hold, list(shared))
 
-    def _lend(self, lease: Lease, files: list[str]) -> None:
+    def _keep(self, hold: Hold, files: list[str]) -> None:
         if files:
-            self._leases.append((weakref.ref(lease), lease.pinned, files))
+            self._holds.append((weakref.ref(hold), hold.pinned, files))
 
     def delete_unused(self) -> None:
         """Only between steps: handles also die as an error unwinds the job, and a rerun needs the files."""
         if self.store is None:
             return
         held = []
-        for lease, pinned, files in self._leases:
-            if lease() is not None:
-                held.append((lease, pinned, files))
+        for hold, pinned, files in self._holds:
+            if hold() is not None:
+                held.append((hold, pinned, files))
             elif not pinned[0]:
                 self.store.remove(files)
-        self._leases = held
+        self._holds = held
 
 
 class Fused(Parted):

@@ -33,7 +33,7 @@ class Probe:
 
 
 @dataclass(repr=False, eq=False)
-class Parcel:
+class PackedTasks:
     """Opaque, so that the scheduler need not unpack it, and no log of Dask's can show a credential."""
 
     build: str
@@ -46,7 +46,7 @@ class Parcel:
         return sum(map(len, parts)) + sum(len(task) for task, _ in self.tasks)
 
 
-def pack(bundles: list[list[Task]], probe: Probe | None, skipped: int) -> Iterator[Parcel]:
+def pack(bundles: list[list[Task]], probe: Probe | None, skipped: int) -> Iterator[PackedTasks]:
     """Dask itself supplies the first `skipped` arguments."""
     packed: dict[int, bytes] = {}  # What the tasks share is packed, held and sent to the scheduler once.
 
@@ -59,7 +59,7 @@ def pack(bundles: list[list[Task]], probe: Probe | None, skipped: int) -> Iterat
         arguments = [map_leaves(pack_leaf, argument) for argument in task.arguments[skipped:]]
         return dumps(dataclasses.replace(task, arguments=[])), arguments
 
-    return (Parcel(BUILD, pack_leaf(probe), list(map(pack_task, bundle))) for bundle in bundles)
+    return (PackedTasks(BUILD, pack_leaf(probe), list(map(pack_task, bundle))) for bundle in bundles)
 
 
 def _unpack(packed: bytes, arguments: list[Any]) -> Task:
@@ -68,22 +68,22 @@ def _unpack(packed: bytes, arguments: list[Any]) -> Task:
     return task
 
 
-def run_parcel(parcel: Parcel, *computed: Any) -> list[Receipt] | PeakscaleError:
+def run_packed(packed: PackedTasks, *computed: Any) -> list[Receipt] | PeakscaleError:
     """A failure that has a message is returned, so that Dask does not log it as a crash.
 
     Every release must keep this function's name and its first check.
     """
     worker = f"the worker at {get_worker().address}"
-    if parcel.build != BUILD:
+    if packed.build != BUILD:
         return JobError(
-            f"{worker} has peakscale build {BUILD}, and this client has {parcel.build}. "
+            f"{worker} has peakscale build {BUILD}, and this client has {packed.build}. "
             "Install the same version on both, and restart the workers."
         )
     try:
-        probe = pickle.loads(parcel.probe)
+        probe = pickle.loads(packed.probe)
         _refuse_unseen(probe, worker)
         with _leaving_no_litter(probe), _serial_blas.held():
-            return [_unpack(*packed).run(*computed) for packed in parcel.tasks]
+            return [_unpack(*task).run(*computed) for task in packed.tasks]
     except PeakscaleError as error:
         if isinstance(error, InputError) and isinstance(error.__context__, FileNotFoundError):
             return JobError(f"{worker} cannot see the input: {error} Put it where every worker can read it.")

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from peakscale.algorithms.arrays import Array, Arrays, Ints
-from peakscale.pipeline.runtime.columns import Lease, Parted
+from peakscale.pipeline.runtime.columns import Hold, Parted
 from peakscale.pipeline.storage.store import ArrayWriter, Store, Stored, checksum
 
 BATCH_BYTES = 64 << 20
 WRITE_BYTES = 4 << 20  # Records are packed in runs that stay cached.
-DIRECT_PAIRS = 256 * 256  # Past this many sender-box pairs, mail goes through relays.
+DIRECT_PAIRS = 256 * 256  # Past this many sender-box pairs, records go through relays.
 
 
 @dataclass
-class Mail:
+class Outgoing:
     """Record i goes to box `to[i]`, and holds row i, or row `pick[i]`, of each of `fields`.
 
     Every task of a step must send the same fields with the same types, even if it sends no records.
@@ -32,7 +32,7 @@ class Mail:
 
 @dataclass
 class Picked:
-    """Mail in memory: the receiver copies these rows straight from the sender's arrays."""
+    """Records in memory: the receiver copies these rows straight from the sender's arrays."""
 
     fields: Arrays
     rows: Ints
@@ -73,15 +73,18 @@ def by_box(to: Ints) -> Iterator[tuple[int, Ints]]:
         yield int(box), order[ends[box] - counts[box] : ends[box]]
 
 
-def post(mail: Mail, sender: int, writer: ArrayWriter | None, relays: Relays | None) -> dict[str, Any]:
-    """Split mail by box, into memory or a file. Returns what `Inbox` needs to find it."""
-    labels = {} if relays is None else {"final_box": mail.to.astype(np.int32)}
+def post(
+    outgoing: Outgoing, sender: int, writer: ArrayWriter | None, relays: Relays | None
+) -> dict[str, Any]:
+    """Split records by box, into memory or a file. Returns what `Shuffle` needs to find it."""
+    labels = {} if relays is None else {"final_box": outgoing.to.astype(np.int32)}
     blank = {
-        name: np.empty((0, *array.shape[1:]), array.dtype) for name, array in (mail.fields | labels).items()
+        name: np.empty((0, *array.shape[1:]), array.dtype)
+        for name, array in (outgoing.fields | labels).items()
     }
     layout = _layout(blank)
-    sources = {name: np.ascontiguousarray(array) for name, array in mail.fields.items()}
-    order, counts = _order_by_box(mail.to if relays is None else relays.divert(sender, mail.to))
+    sources = {name: np.ascontiguousarray(array) for name, array in outgoing.fields.items()}
+    order, counts = _order_by_box(outgoing.to if relays is None else relays.divert(sender, outgoing.to))
     # A segment is within one box, and within one write.
     write_rows = max(1, (BATCH_BYTES if writer is None else min(BATCH_BYTES, WRITE_BYTES)) // layout.itemsize)
     box_ends = np.cumsum(counts)
@@ -90,7 +93,7 @@ def post(mail: Mail, sender: int, writer: ArrayWriter | None, relays: Relays | N
     for box, end in zip(np.searchsorted(box_ends, ends).tolist(), ends, strict=True):
         if (at := start % write_rows) == 0:
             batch = order[start : start + write_rows]
-            picked = batch if mail.pick is None else mail.pick[batch]
+            picked = batch if outgoing.pick is None else outgoing.pick[batch]
             if writer is not None:
                 fields = {name: np.take(array, picked, axis=0) for name, array in sources.items()}
                 records = _pack(fields | {name: array[batch] for name, array in labels.items()}, layout)
@@ -124,7 +127,7 @@ Segment = tuple[int, int, Any, int, int]
 
 @dataclass
 class Received:
-    """What one task was sent. Besides the mail's own fields, each record has its `sender`."""
+    """What one task was sent. Besides the fields sent, each record has its `sender`."""
 
     blank: Arrays
     store: Store | None
@@ -177,12 +180,12 @@ class Received:
         return senders | joined
 
 
-class Inbox(Parted):
-    """A step's mail, as an argument of a later step: each task gets a `Received`."""
+class Shuffle(Parted):
+    """What a step's tasks sent, as an argument of a later step: each task gets a `Received`."""
 
     def __init__(self, posted: list[dict[str, Any]], boxes: int, store: Store | None, key: str) -> None:
         self.key = key
-        self.lease = Lease()
+        self.hold = Hold()
         self._store = store
         self._blank = posted[0]["blank"]
         self._places = [sent["place"] for sent in posted]
@@ -205,7 +208,7 @@ class Inbox(Parted):
         return Received(self._blank, self._store, segments)
 
 
-def forward(received: Received) -> Mail:
+def forward(received: Received) -> Outgoing:
     """A relay's task."""
     records = received.read()
-    return Mail(records.pop("final_box"), records)
+    return Outgoing(records.pop("final_box"), records)

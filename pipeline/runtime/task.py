@@ -12,13 +12,13 @@ import numpy as np
 
 from peakscale.algorithms.errors import JobError
 from peakscale.pipeline.runtime.columns import leaves, load, map_leaves
-from peakscale.pipeline.runtime.shuffle import Mail, Relays, post
+from peakscale.pipeline.runtime.shuffle import Outgoing, Relays, post
 from peakscale.pipeline.storage.store import ArrayWriter, Store, array_writer
 
 INLINE_BYTES = 8192  # Smaller results travel in the receipt, and cost no file.
 OWN_FILE_BYTES = 1 << 20  # A larger entry of a dict has a file of its own, and so can go before the others.
 
-Receipt = list[dict[str, Any]]  # Per output part: its "value" and, if it sent any, its "mail".
+Receipt = list[dict[str, Any]]  # Per output part: its "value" and, if it sent any, its "outgoing".
 
 
 @dataclass
@@ -55,22 +55,22 @@ class Task:
             raise
 
     def _keep(self, result: Any) -> dict[str, Any]:
-        if isinstance(result, Mail):
-            result = {"mail": result}
+        if isinstance(result, Outgoing):
+            result = {"outgoing": result}
         elif isinstance(result, tuple):
             result = result._asdict()  # type: ignore[attr-defined]
-        mail = result.pop("mail", None) if isinstance(result, dict) else None
+        outgoing = result.pop("outgoing", None) if isinstance(result, dict) else None
         value = map_leaves(np.asarray, result)
         if self.store is None:
-            return {"value": value, "mail": mail and post(mail, self.index, None, None)}
+            return {"value": value, "outgoing": outgoing and post(outgoing, self.index, None, None)}
         with array_writer(self.store, self.stem) as writer:
             if isinstance(value, dict):
                 value = {name: self._write_entry(entry, writer) for name, entry in value.items()}
             else:
                 value = _write(value, writer)
-        # Mail has a file of its own, since it is spent sooner.
-        with array_writer(self.store, f"{self.stem}-mail") as writer:
-            return {"value": value, "mail": mail and post(mail, self.index, writer, self.relays)}
+        # Sent records have a file of their own, since they are spent sooner.
+        with array_writer(self.store, f"{self.stem}-outgoing") as writer:
+            return {"value": value, "outgoing": outgoing and post(outgoing, self.index, writer, self.relays)}
 
     def _write_entry(self, entry: Any, shared: ArrayWriter) -> Any:
         if sum(array.nbytes for array in leaves(entry)) <= OWN_FILE_BYTES:

@@ -198,7 +198,7 @@ def _spark_matrix(vectors: pa.StructArray, width: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Layout:
+class FeatureColumns:
     """The feature columns: scalars, or one column of vectors."""
 
     columns: tuple[str, ...]

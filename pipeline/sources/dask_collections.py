@@ -11,7 +11,7 @@ import numpy as np
 from peakscale.algorithms.arrays import Array
 from peakscale.algorithms.errors import InputError
 from peakscale.pipeline.sources.arrays import ArrayPiece, check_matrix
-from peakscale.pipeline.sources.arrow import Layout
+from peakscale.pipeline.sources.arrow import FeatureColumns
 from peakscale.pipeline.sources.frames import WHERE, FramePiece, find_layout, is_instance, select
 from peakscale.pipeline.sources.numbers import InputTypeError
 from peakscale.pipeline.sources.source import Source
@@ -63,7 +63,7 @@ def open_dask_frame(data: Any, features: Sequence[str] | None, exact: bool) -> S
     parts = [
         (part, positions, f"partition {index} of {WHERE}") for index, part in enumerate(_partitions(data))
     ]
-    layout: Layout | None = Layout(columns)
+    layout: FeatureColumns | None = FeatureColumns(columns)
     if any(dtype.kind not in "biuf" for dtype in dtypes):
         found = (delayed(_partition_layout, pure=True)(*part, columns).compute() for part in parts)
         layout = next(filter(None, found), None)
@@ -77,14 +77,14 @@ def open_dask_frame(data: Any, features: Sequence[str] | None, exact: bool) -> S
 
 def _partition_layout(
     frame: Any, positions: list[int], where: str, columns: tuple[str, ...]
-) -> Layout | None:
+) -> FeatureColumns | None:
     return find_layout(frame.iloc[:, positions], columns, where)
 
 
 def _frame_piece(
     frame: Any, positions: list[int], where: str, columns: tuple[str, ...], width: int | None
 ) -> FramePiece:
-    return FramePiece(frame.iloc[:, positions], Layout(columns, width), where)
+    return FramePiece(frame.iloc[:, positions], FeatureColumns(columns, width), where)
 
 
 def like_input(

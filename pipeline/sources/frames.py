@@ -17,7 +17,7 @@ from peakscale.algorithms.arrays import Floats
 from peakscale.algorithms.errors import InputError
 from peakscale.pipeline.sources import arrow
 from peakscale.pipeline.sources.arrays import ArrayPiece, check_matrix, is_missing, piece_rows, refuse_value
-from peakscale.pipeline.sources.arrow import HEAD_ROWS, Layout
+from peakscale.pipeline.sources.arrow import HEAD_ROWS, FeatureColumns
 from peakscale.pipeline.sources.selection import match_features, require_column
 from peakscale.pipeline.sources.source import Source
 
@@ -112,7 +112,7 @@ def batches(
             yield pa.RecordBatch.from_arrays(arrays, list(columns))
 
 
-def find_layout(frame: Any, columns: tuple[str, ...], where: str) -> Layout | None:
+def find_layout(frame: Any, columns: tuple[str, ...], where: str) -> FeatureColumns | None:
     """Judge from the first rows whether the features are scalars or vectors. None if no row tells."""
     for batch in batches(frame, columns, HEAD_ROWS, where):
         types = batch.schema.types
@@ -121,9 +121,9 @@ def find_layout(frame: Any, columns: tuple[str, ...], where: str) -> Layout | No
         ):
             chunks = (_as_vectors(batch.column(0)) for batch in batches(frame, columns, HEAD_ROWS, where))
             width = arrow.usual_width(chunks)
-            return Layout(columns, width) if width else None
+            return FeatureColumns(columns, width) if width else None
         if len(columns) > 1 or not _is_blank(batch.column(0)):
-            return Layout(columns)
+            return FeatureColumns(columns)
     return None
 
 
@@ -138,7 +138,7 @@ def _as_vectors(column: pa.Array) -> pa.Array:
 @dataclass(frozen=True)
 class FramePiece:
     frame: Any
-    layout: Layout
+    layout: FeatureColumns
     where: str
     first_row: int = 0
 

@@ -11,7 +11,7 @@ from peakscale.algorithms.geometry.partition import border_queries
 from peakscale.algorithms.neighbors import is_exact, nearest_denser
 from peakscale.algorithms.neighbors.lists import first_denser
 from peakscale.pipeline.runtime.columns import Column
-from peakscale.pipeline.runtime.job import Job, Mail
+from peakscale.pipeline.runtime.job import Job, Outgoing
 from peakscale.pipeline.runtime.shuffle import Received
 from peakscale.pipeline.stages.exchange import exchange
 from peakscale.pipeline.stages.graph import Graph, node_ids
@@ -90,7 +90,7 @@ def _search_home(
         "delta": delta,
         "farthest": _farthest(points, tops["point"][np.lexsort((tops["row"], -tops["density"]))[:1]]),
         "peaks": {"target": peaks, "row": rows[slots[peaks]]},
-        "mail": Mail(to, queries | {"radius": radii, "target": peaks}, pick=asking),
+        "outgoing": Outgoing(to, queries | {"radius": radii, "target": peaks}, pick=asking),
     }
 
 
@@ -125,7 +125,7 @@ def _answer_queries(
     points: Floats,
     first_node: int,
     exact: bool,
-) -> Mail:
+) -> Outgoing:
     answers = []
     for queries in received.batches():
         asked = queries["point"], queries["row"], queries["density"], queries["radius"], exact
@@ -135,7 +135,7 @@ def _answer_queries(
         )
     to, targets, found, distances = map(np.concatenate, zip(*answers, strict=True))
     offers = {"parent": found.astype(np.int64) + first_node, "row": rows[found]}
-    return Mail(to, offers | {"target": targets, "delta": distances})
+    return Outgoing(to, offers | {"target": targets, "delta": distances})
 
 
 def _merge_offers(local: dict[str, Any], received: Received, farthest: float) -> Arrays:

@@ -9,8 +9,8 @@ import numpy as np
 from peakscale.algorithms.arrays import Array, Arrays, Ints, RowIds
 from peakscale.algorithms.neighbors.lists import distinct, shorten_paths
 from peakscale.pipeline.runtime.columns import Column, Each, Parted, part_numbers
-from peakscale.pipeline.runtime.job import Fused, Job, Mail, digest
-from peakscale.pipeline.runtime.shuffle import Inbox, Received
+from peakscale.pipeline.runtime.job import Fused, Job, Outgoing, digest
+from peakscale.pipeline.runtime.shuffle import Received, Shuffle
 from peakscale.pipeline.stages.scan import places_by_part
 
 ANSWER = -1  # In place of the shard that asks, on a pointer that returns to it.
@@ -22,14 +22,14 @@ def owners(starts: RowIds, nodes: Ints) -> Ints:
 
 
 def id_dtype(count: int) -> np.dtype[Any]:
-    """The narrower type that holds this many ids, for mail that has many per node."""
+    """The narrower type that holds this many ids, for records that are many per node."""
     return np.dtype(np.int32 if count < 2**31 else np.int64)
 
 
-def request(nodes: Ints, starts: RowIds) -> Mail:
+def request(nodes: Ints, starts: RowIds) -> Outgoing:
     """Ask for nodes, whose ids ascend, so that the replies come in the same order."""
     to = owners(starts, nodes)
-    return Mail(to, {"node": (nodes - starts[to]).astype(np.int32)})
+    return Outgoing(to, {"node": (nodes - starts[to]).astype(np.int32)})
 
 
 def subscribe(job: Job, starts: RowIds, halo: Column) -> Column:
@@ -48,9 +48,9 @@ def exchange(job: Job, subscriptions: Column, columns: Column | dict[str, Column
     return Fused(_with_halo, columns, job.send(_publish, columns, subscriptions)[1])
 
 
-def _publish(values: Array | Arrays, subscriptions: Arrays) -> Mail:
+def _publish(values: Array | Arrays, subscriptions: Arrays) -> Outgoing:
     fields = values if isinstance(values, dict) else {"value": values}
-    return Mail(subscriptions["sender"], fields, pick=subscriptions["node"])
+    return Outgoing(subscriptions["sender"], fields, pick=subscriptions["node"])
 
 
 def _with_halo(own: Array | Arrays, received: Received) -> Array | Arrays:
@@ -60,7 +60,7 @@ def _with_halo(own: Array | Arrays, received: Received) -> Array | Arrays:
     return np.concatenate([own, halo["value"]])
 
 
-def reply(job: Job, requests: Inbox, column: Parted) -> Parted:
+def reply(job: Job, requests: Shuffle, column: Parted) -> Parted:
     """As a task's argument: the column's values for what the shard sent in a `request`."""
     return Fused(_values, job.send(_publish, column, Fused(_read, requests))[1])
 
@@ -80,7 +80,7 @@ def lookup(job: Job, starts: RowIds, column: Column, nodes: Column) -> Column:
 def _request_distinct(nodes: Ints, starts: RowIds) -> dict[str, Any]:
     wanted, places = distinct(nodes)
     absent = int((wanted[:1] < 0).sum())
-    return {"places": places - absent, "mail": request(wanted[absent:], starts)}
+    return {"places": places - absent, "outgoing": request(wanted[absent:], starts)}
 
 
 def _look_up(values: Array, places: Ints) -> Array:
@@ -107,16 +107,21 @@ def set_out(parents: Ints, starts: RowIds, shard: int, names: Ints | None = None
     paths = ~(ends if names is None else names.take(ends - first, mode="clip"))
     paths[leaving] = numbers
     asked = {"node": exits, "asker": np.full(len(exits), shard, np.int32)}
-    mail = Mail(owners(starts, exits), asked | {"exit": np.arange(len(exits), dtype=np.int32)})
-    return {"paths": paths.astype(id_dtype(starts[-1])), "exits": exits, "open": len(exits), "mail": mail}
+    outgoing = Outgoing(owners(starts, exits), asked | {"exit": np.arange(len(exits), dtype=np.int32)})
+    return {
+        "paths": paths.astype(id_dtype(starts[-1])),
+        "exits": exits,
+        "open": len(exits),
+        "outgoing": outgoing,
+    }
 
 
-def arrive(job: Job, starts: RowIds, started: Column, inbox: Inbox) -> Parted:
+def arrive(job: Job, starts: RowIds, started: Column, shuffled: Shuffle) -> Parted:
     """As a task's argument: where each node's path ends. Each step doubles the borders that are spanned."""
     state, shards = started, part_numbers(len(started))
     while state["open"].total():
-        state, inbox = job.send(_pass_on, inbox, started["paths"], state["exits"], starts, shards)
-    return Fused(_path_ends, inbox, started["paths"], state["exits"])
+        state, shuffled = job.send(_pass_on, shuffled, started["paths"], state["exits"], starts, shards)
+    return Fused(_path_ends, shuffled, started["paths"], state["exits"])
 
 
 def _updated(exits: Ints, records: Arrays) -> Ints:
@@ -142,8 +147,8 @@ def _pass_on(received: Received, paths: Ints, exits: Ints, starts: RowIds, shard
         "asker": np.append(np.full_like(askers, ANSWER), askers[going]),
         "exit": records["exit"][np.append(asked, asked[going])],
     }
-    mail = Mail(np.append(askers, owners(starts, reached[going])), fields)
-    return {"exits": exits, "open": len(going), "mail": mail}
+    outgoing = Outgoing(np.append(askers, owners(starts, reached[going])), fields)
+    return {"exits": exits, "open": len(going), "outgoing": outgoing}
 
 
 def _path_ends(received: Received, paths: Ints, exits: Ints) -> RowIds:

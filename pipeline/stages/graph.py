@@ -14,7 +14,7 @@ from peakscale.algorithms.neighbors import is_exact, search, self_neighbors
 from peakscale.algorithms.neighbors.cells import Meeting, spans_abroad
 from peakscale.algorithms.neighbors.lists import distinct, insert_offers, share_found
 from peakscale.pipeline.runtime.columns import Column, Spent
-from peakscale.pipeline.runtime.job import Job, Mail
+from peakscale.pipeline.runtime.job import Job, Outgoing
 from peakscale.pipeline.runtime.shuffle import Received
 from peakscale.pipeline.stages.exchange import id_dtype, subscribe, take
 from peakscale.pipeline.stages.shard import Points
@@ -102,27 +102,27 @@ def _search_home(
     if partition is None:
         return lists | {
             "halo": np.empty(0, np.int64),
-            "mail": Mail(np.empty(0, np.int32), {"node": rows[:0]}),
+            "outgoing": Outgoing(np.empty(0, np.int32), {"node": rows[:0]}),
         }
     radii = distances[:, -1].copy()
     asking, to = border_queries(partition, shard, points, radii, exact, mutual=True)
     fields = {"point": points, "radius": radii, "node": np.arange(len(points), dtype=np.int32)}
     if not exact:
         fields |= {"span": spans_abroad(index, radii) if len(points) else radii, "row": rows.astype(ids)}
-    return lists | {"radii": radii, "mail": Mail(to, fields, pick=asking)}
+    return lists | {"radii": radii, "outgoing": Outgoing(to, fields, pick=asking)}
 
 
-def _offers(answers: list[Any], rows: RowIds, first_node: int, ids: Any) -> Mail:
+def _offers(answers: list[Any], rows: RowIds, first_node: int, ids: Any) -> Outgoing:
     """Each answer holds the shards and nodes that asked, the nodes found, and the distances."""
     blank = [np.empty(0, dtype) for dtype in (np.int32, np.int32, np.int32, np.float32)]
     to, targets, found, distances = map(np.concatenate, zip(blank, *answers, strict=True))
     offers = {"node": found.astype(ids) + first_node, "row": rows.astype(ids)[found]}
-    return Mail(to, offers | {"target": targets, "distance": distances})
+    return Outgoing(to, offers | {"target": targets, "distance": distances})
 
 
 def _answer_queries(
     received: Received, index: Arrays, points: Floats, rows: RowIds, first_node: int, k: int, ids: Any
-) -> Mail:
+) -> Outgoing:
     answers = []
     step = 1 + ANSWER_ENTRIES // k
     for batch in received.batches():
@@ -163,7 +163,7 @@ def _meet(
         del meeting
     nodes, their_rows = np.concatenate(visitors).take(turns, axis=0).T
     own = {"node": nodes.copy(), "row": their_rows.copy(), "target": targets, "distance": distances}
-    return own | {"mail": _offers(answers, rows, int(starts[shard]), ids)}
+    return own | {"outgoing": _offers(answers, rows, int(starts[shard]), ids)}
 
 
 def _merge_offers(lists: Arrays, rows: RowIds, received: Received, own: Arrays | None) -> Arrays:

@@ -16,7 +16,7 @@ from peakscale.algorithms.geometry.space import Space, working_dtype
 from peakscale.algorithms.neighbors import build_index, choose_engine
 from peakscale.pipeline.options import Settings
 from peakscale.pipeline.runtime.columns import Column, Each, Spent, part_numbers
-from peakscale.pipeline.runtime.job import Job, Mail
+from peakscale.pipeline.runtime.job import Job, Outgoing
 from peakscale.pipeline.runtime.shuffle import Received
 from peakscale.pipeline.stages.scan import Blocks, Layout, sample_rows, starts_of
 
@@ -137,8 +137,8 @@ def shard(
         partition,
         copies,
     )
-    routed, inbox = job.send(_route, *arguments, boxes=n_shards)
-    nodes = job.map(_settle, inbox, copies, engine, seed)
+    routed, shuffled = job.send(_route, *arguments, boxes=n_shards)
+    nodes = job.map(_settle, shuffled, copies, engine, seed)
     origin = Origin(blocks.layout, routed["groups"], nodes["members"])
     return Points(space, partition, origin, **_node_columns(nodes, engine))
 
@@ -178,7 +178,7 @@ def _route(
     if weights is not None:
         fields["weight"] = np.bincount(groups, weights[usable])
     homes = np.zeros(len(points), np.int32) if partition is None else home_shards(partition, points)
-    return {"groups": groups, "mail": Mail(homes, fields)}
+    return {"groups": groups, "outgoing": Outgoing(homes, fields)}
 
 
 def _settle(received: Received, copies: int, engine: str | None, seed: int) -> dict[str, Any]:
@@ -222,13 +222,13 @@ def _arrange(
 
 def unfold(job: Job, origin: Origin, columns: dict[str, Column]) -> Column:
     """Per-node columns as per-block columns, with a value for each usable row, in input order."""
-    _, inbox = job.send(_return_values, columns, origin.members, boxes=len(origin.groups))
-    return job.map(in_block_order, inbox, origin.groups)
+    _, shuffled = job.send(_return_values, columns, origin.members, boxes=len(origin.groups))
+    return job.map(in_block_order, shuffled, origin.groups)
 
 
-def _return_values(columns: Arrays, members: Arrays) -> Mail:
+def _return_values(columns: Arrays, members: Arrays) -> Outgoing:
     fields = {name: np.take(array, members["node"], axis=0) for name, array in columns.items()}
-    return Mail(members["block"], fields | {"place": members["group"]})
+    return Outgoing(members["block"], fields | {"place": members["group"]})
 
 
 def in_block_order(received: Received, groups: Ints | None = None) -> dict[str, Array]:

@@ -143,7 +143,7 @@ class RemoteStore:
         return self._listed[path]
 
 
-Store = LocalDisk | RemoteStore
+InputFileSystem = LocalDisk | RemoteStore
 
 
 def is_hidden(name: str) -> bool:
@@ -152,7 +152,7 @@ def is_hidden(name: str) -> bool:
 
 
 @contextmanager
-def reading(name: str, store: Store, advice: str = "") -> Iterator[None]:
+def reading(name: str, store: InputFileSystem, advice: str = "") -> Iterator[None]:
     """Report a failure to read `name` as an InputError."""
     try:
         yield
@@ -175,7 +175,7 @@ def reading(name: str, store: Store, advice: str = "") -> Iterator[None]:
 
 @dataclass(frozen=True)
 class InputFile:
-    store: Store = field(repr=False)
+    store: InputFileSystem = field(repr=False)
     path: str = field(repr=False)
     name: str  # For messages.
     size: int

@@ -194,7 +194,7 @@ class Stored:
             status = os.fstat(file.fileno())
             if status.st_size < self.offset + self.nbytes:
                 raise self.store.damaged(self.file, "truncated")
-            if self.nbytes < 1 << 20:  # A mapping holds a file handle, and an inbox has many small parts.
+            if self.nbytes < 1 << 20:  # A mapping holds a file handle, and a shuffle has many small parts.
                 file.seek(self.offset)
                 content = np.empty(self.nbytes, np.uint8)
                 file.readinto(content.data)
@@ -220,7 +220,7 @@ class Stored:
         fetched = self.store.files.read(key[0], self.offset, self.offset + self.nbytes)
         content = np.frombuffer(fetched, np.uint8).copy()
         self._verify(content)
-        if self.dtype.names is None and self.nbytes >= 1 << 16:  # Mail is read once.
+        if self.dtype.names is None and self.nbytes >= 1 << 16:  # Shuffled records are read once.
             with _fetched_lock:
                 _fetched[key] = content
                 while sum(array.nbytes for array in _fetched.values()) > REMOTE_CACHE_BYTES:

@@ -13,7 +13,7 @@ from peakscale.algorithms.auto.merging import open_tallies
 from peakscale.algorithms.neighbors.lists import distinct, places_among
 from peakscale.pipeline.methods.auto.coarsen import Tables, first_state
 from peakscale.pipeline.runtime.columns import Column
-from peakscale.pipeline.runtime.job import Mail
+from peakscale.pipeline.runtime.job import Outgoing
 from peakscale.pipeline.runtime.shuffle import Received
 from peakscale.pipeline.stages.dataset import Dataset
 from peakscale.pipeline.stages.exchange import arrive, id_dtype, owners, set_out
@@ -74,8 +74,8 @@ def find_basins(data: Dataset, n_neighbors: int) -> Basins:
 
     peaks = climbed["peaks"]
     starts = starts_of(peaks["node"].sizes())
-    started, inbox = job.send(_seek_peaks, climbed["uphill"], points.starts, starts, points.shard_numbers)
-    of_node = job.map(np.asarray, arrive(job, points.starts, started, inbox), id_dtype(starts[-1]))
+    started, shuffled = job.send(_seek_peaks, climbed["uphill"], points.starts, starts, points.shard_numbers)
+    of_node = job.map(np.asarray, arrive(job, points.starts, started, shuffled), id_dtype(starts[-1]))
     return Basins(
         graph,
         k,
@@ -102,10 +102,10 @@ def tabulate(data: Dataset, found: Basins) -> Tables:
     return Tables(*job.send(_open, *shard, strays, bridges, found.peaks, found.k))
 
 
-def _publish_lists(lists: Arrays, subscriptions: Arrays, first_node: int, k: int, n_nodes: int) -> Mail:
+def _publish_lists(lists: Arrays, subscriptions: Arrays, first_node: int, k: int, n_nodes: int) -> Outgoing:
     wanted, places = distinct(subscriptions["node"])
     ids = node_ids(lists["neighbors"][wanted, :k], lists["halo"], first_node, len(lists["neighbors"]))
-    return Mail(subscriptions["sender"], {"list": ids.astype(id_dtype(n_nodes), copy=False)}, pick=places)
+    return Outgoing(subscriptions["sender"], {"list": ids.astype(id_dtype(n_nodes), copy=False)}, pick=places)
 
 
 def _lists_by_slot(lists: Arrays, halo_lists: Received, first_node: int, k: int) -> Ints:
@@ -161,13 +161,13 @@ def _is_home(own: Arrays, nearby: Arrays, starts: Ints, shard: int) -> Bools:
     return (of_node >= starts[shard]) & (of_node < starts[shard + 1])
 
 
-def _tally_strays(own: Arrays, nearby: Arrays, dimension: float, starts: Ints, shard: int) -> Mail:
+def _tally_strays(own: Arrays, nearby: Arrays, dimension: float, starts: Ints, shard: int) -> Outgoing:
     """The links of the nodes whose peak is in another shard go there."""
     ids, places = distinct(nearby["basins"])
     strays = ~_is_home(own, nearby, starts, shard)
     pairs, tallies = _tally(own, nearby["density"] / dimension, places, len(ids), strays)
     pairs = ids.astype(id_dtype(starts[-1]))[pairs]
-    return Mail(owners(starts, pairs[:, 0]), {"pair": pairs, "tally": tallies})
+    return Outgoing(owners(starts, pairs[:, 0]), {"pair": pairs, "tally": tallies})
 
 
 def _open(

@@ -18,8 +18,8 @@ from peakscale.algorithms.auto.basins import order_by
 from peakscale.algorithms.auto.merging import NODES, PEAK_ROW, TIE_BREAK
 from peakscale.algorithms.neighbors.lists import distinct
 from peakscale.pipeline.runtime.columns import Column, Spent, part_numbers
-from peakscale.pipeline.runtime.job import Fused, Job, Mail
-from peakscale.pipeline.runtime.shuffle import Inbox, Received
+from peakscale.pipeline.runtime.job import Fused, Job, Outgoing
+from peakscale.pipeline.runtime.shuffle import Received, Shuffle
 from peakscale.pipeline.stages.exchange import arrive, id_dtype, owners, reply, request, set_out
 from peakscale.pipeline.stages.scan import starts_of
 
@@ -32,7 +32,7 @@ class Tables(NamedTuple):
     """Each shard's `_state`, and its requests for the groups that its boundaries name."""
 
     state: Column
-    requests: Inbox
+    requests: Shuffle
 
 
 @dataclass
@@ -76,15 +76,15 @@ def coarsen(job: Job, tables: Tables, n_nodes: int, dimension: float) -> Cells:
 
 
 def _merge_round(
-    job: Job, state: Column, requests: Inbox, starts: Ints, limit: float, n_nodes: int, dimension: float
-) -> tuple[Column, Inbox]:
+    job: Job, state: Column, requests: Shuffle, starts: Ints, limit: float, n_nodes: int, dimension: float
+) -> tuple[Column, Shuffle]:
     links, shard = state["links"], (starts, part_numbers(len(state)))
     profiles = Fused(_profiles, state["groups"], state["live"], *shard, n_nodes, dimension)
     _, offers = job.send(_offer_moves, links, reply(job, requests, profiles), starts, dimension, limit)
-    moves, inbox = job.send(_pick_moves, offers, state["roots"], *shard)
-    roots = arrive(job, starts, moves, inbox)
+    moves, shuffled = job.send(_pick_moves, offers, state["roots"], *shard)
+    roots = arrive(job, starts, moves, shuffled)
     moved, members = job.send(_send_members, state["groups"], state["live"], moves["crossed"], roots, starts)
-    del offers, moves, inbox, roots
+    del offers, moves, shuffled, roots
     named_roots = reply(job, requests, moved["roots"])
     _, boundaries = job.send(_send_boundaries, links, named_roots, *shard)
     return job.send(_absorb, members, boundaries, Spent(links), named_roots, moved["roots"], *shard)
@@ -93,8 +93,8 @@ def _merge_round(
 def _state(groups: Floats, links: Arrays, roots: Ints, starts: Ints) -> dict[str, Any]:
     """The "ends" of its links are places in "named", so that a group with many is looked up once."""
     live = np.flatnonzero(groups[:, NODES])
-    mail = request(links["named"], starts)
-    return {"groups": groups[live], "live": live, "roots": roots, "links": links, "mail": mail}
+    outgoing = request(links["named"], starts)
+    return {"groups": groups[live], "live": live, "roots": roots, "links": links, "outgoing": outgoing}
 
 
 def _halve(values: Floats) -> Ints:
@@ -118,7 +118,7 @@ def _profiles(groups: Floats, live: Ints, starts: Ints, shard: int, n_nodes: int
     return profiles
 
 
-def _offer_moves(links: Arrays, profiles: Floats, starts: Ints, dimension: float, limit: float) -> Mail:
+def _offer_moves(links: Arrays, profiles: Floats, starts: Ints, dimension: float, limit: float) -> Outgoing:
     choices = merging.choose(links["ends"], _widen(links["boundaries"]), profiles, dimension, limit)
     group = links["named"][choices.group]
     offers = {
@@ -128,7 +128,7 @@ def _offer_moves(links: Arrays, profiles: Floats, starts: Ints, dimension: float
         "tie_break": profiles[choices.other, TIE_BREAK],
         "crossed": _widen(links["boundaries"][choices.boundary, :2]) * choices.is_smaller[:, None],
     }
-    return Mail(owners(starts, group), offers)
+    return Outgoing(owners(starts, group), offers)
 
 
 def _pick_moves(received: Received, roots: Ints, starts: Ints, shard: int) -> dict[str, Any]:
@@ -142,7 +142,7 @@ def _pick_moves(received: Received, roots: Ints, starts: Ints, shard: int) -> di
 
 def _send_members(groups: Floats, live: Ints, crossed: Floats, roots: Ints, starts: Ints) -> dict[str, Any]:
     members = {"root": roots[live], "group": groups, "crossed": crossed[live]}
-    return {"roots": roots, "mail": Mail(owners(starts, roots[live]), members)}
+    return {"roots": roots, "outgoing": Outgoing(owners(starts, roots[live]), members)}
 
 
 def _keepers(ends: Ints, roots: Ints, starts: Ints) -> Ints:
@@ -152,11 +152,11 @@ def _keepers(ends: Ints, roots: Ints, starts: Ints) -> Ints:
     return keepers
 
 
-def _send_boundaries(links: Arrays, roots: Ints, starts: Ints, shard: int) -> Mail:
+def _send_boundaries(links: Arrays, roots: Ints, starts: Ints, shard: int) -> Outgoing:
     keepers = _keepers(links["ends"], roots, starts)
     leaving = np.flatnonzero((keepers >= 0) & (keepers != shard))
     ends = roots.astype(id_dtype(starts[-1])).take(links["ends"].take(leaving, axis=0))
-    return Mail(keepers[leaving], {"ends": ends, "boundary": links["boundaries"].take(leaving, axis=0)})
+    return Outgoing(keepers[leaving], {"ends": ends, "boundary": links["boundaries"].take(leaving, axis=0)})
 
 
 def _absorb(

@@ -6,7 +6,7 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
 from peakscale.algorithms.auto import cluster_tree
-from peakscale.algorithms.auto.assignment import membership, moved_rows, vote
+from peakscale.algorithms.auto.assignment import moved_rows, rate_members, reassign
 from peakscale.algorithms.auto.merging import ROWS, merge_all
 from peakscale.algorithms.errors import InputError
 from peakscale.pipeline.methods.auto.basin_graph import find_basins, tabulate
@@ -39,7 +39,9 @@ def fit(data: Dataset, options: AutoOptions) -> Clustering:
         levels = levels[sources]
 
     around = data.around(graph, labels)
-    fits = data.job.map(membership, graph.neighbors, around, grown["density"], levels, k, grown["dimension"])
+    fits = data.job.map(
+        rate_members, graph.neighbors, around, grown["density"], levels, k, grown["dimension"]
+    )
     others = cluster_tree.other_counts(tree, splits, count, found)
     n_shown = min(max([count, *others]) + 10, cluster_tree.SHOWN_SPLITS)
     return Clustering(
@@ -66,7 +68,7 @@ def _grow(data: Dataset, n_neighbors: int) -> dict[str, Any]:
     voted = of_node = lookup(data.job, cells.starts, cells.of_basin, basins.of_node)
     for _ in range(VOTES):
         nearby = data.around(graph, voted)
-        voted = data.job.map(vote, graph.neighbors, basins.affinities, basins.uphill, nearby, cluster_of)
+        voted = data.job.map(reassign, graph.neighbors, basins.affinities, basins.uphill, nearby, cluster_of)
     moved = data.job.map(moved_rows, of_node, voted, data.points.counts).gather()
     np.add.at(cells.groups[:, ROWS], moved["cell"], moved["gain"])
     return {

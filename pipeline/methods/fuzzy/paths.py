@@ -11,7 +11,7 @@ from peakscale.algorithms.arrays import Arrays, Bools, Floats, Ints, RowIds
 from peakscale.algorithms.fuzzy.cmeans import rank_centers
 from peakscale.algorithms.fuzzy.paths import NO_SOURCE, crossings, edges_of_lists, relax
 from peakscale.pipeline.runtime.columns import Column
-from peakscale.pipeline.runtime.job import Mail
+from peakscale.pipeline.runtime.job import Outgoing
 from peakscale.pipeline.runtime.shuffle import Received
 from peakscale.pipeline.stages.dataset import Dataset
 from peakscale.pipeline.stages.exchange import owners
@@ -106,7 +106,7 @@ def _search(
     return {
         "state": {"span": spans, "source": sources},
         "counts": np.array([len(to), ties]),
-        "mail": Mail(to, fields),
+        "outgoing": Outgoing(to, fields),
     }
 
 

@@ -16,9 +16,9 @@ from peakscale.pipeline.sources.selection import natural_key
 from peakscale.pipeline.sources.source import Source
 from peakscale.pipeline.storage.inputs import (
     InputFile,
+    InputFileSystem,
     LocalDisk,
     RemoteStore,
-    Store,
     is_hidden,
     is_url,
     reading,
@@ -98,7 +98,7 @@ def _covers(pattern: list[str], path: list[str]) -> bool:
     return fnmatchcase(path[0], pattern[0]) and _covers(pattern[1:], path[1:])
 
 
-def _connect(typed: str, options: Mapping[str, Any] | None) -> tuple[Store, str]:
+def _connect(typed: str, options: Mapping[str, Any] | None) -> tuple[InputFileSystem, str]:
     typed = typed.removeprefix("file://")
     if is_url(typed):
         store = RemoteStore(typed, options)
@@ -108,7 +108,7 @@ def _connect(typed: str, options: Mapping[str, Any] | None) -> tuple[Store, str]
     return LocalDisk(), os.path.realpath(path) if ".." in path.split(os.sep) else os.path.abspath(path)
 
 
-def _data_files(store: Store, path: str, shown: str) -> list[tuple[str, InputFile]]:
+def _data_files(store: InputFileSystem, path: str, shown: str) -> list[tuple[str, InputFile]]:
     is_glob = bool(_WILDCARD.search(shown)) and not store.exists(path)
     if not is_glob and not store.is_folder(path):
         file = InputFile(store, path, shown, *store.stat(path))

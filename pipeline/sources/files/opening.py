@@ -14,7 +14,7 @@ import pyarrow as pa
 from peakscale.algorithms.errors import InputError
 from peakscale.pipeline.sources import arrow
 from peakscale.pipeline.sources.arrays import open_npy
-from peakscale.pipeline.sources.arrow import HEAD_ROWS, Layout
+from peakscale.pipeline.sources.arrow import HEAD_ROWS, FeatureColumns
 from peakscale.pipeline.sources.files import parquet
 from peakscale.pipeline.sources.files.catalog import Catalog
 from peakscale.pipeline.sources.files.delimited import TextTable, integer_columns
@@ -111,7 +111,7 @@ def _open_tables(
     return replace(source, sorted_columns=list(columns) not in (in_files, list(features or ())))
 
 
-def _layout(catalog: Catalog, columns: tuple[str, ...]) -> Layout:
+def _layout(catalog: Catalog, columns: tuple[str, ...]) -> FeatureColumns:
     vectors = []
     for name in columns:
         types = catalog.types(name)
@@ -131,11 +131,11 @@ def _layout(catalog: Catalog, columns: tuple[str, ...]) -> Layout:
         if True in shapes:
             vectors.append(name)
     if not arrow.lone_vector(columns, vectors):
-        return Layout(columns)
+        return FeatureColumns(columns)
     width = arrow.usual_width(catalog.chunks(columns[0]))
     if width is None:
         raise InputError(f'Every vector in "{columns[0]}" of {catalog.where} is null or empty.')
-    return Layout(columns, width)
+    return FeatureColumns(columns, width)
 
 
 def _carried_types(catalog: Catalog, carried: tuple[str, ...]) -> list[pa.DataType]:

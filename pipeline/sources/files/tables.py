@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from peakscale.algorithms.arrays import Floats
 from peakscale.algorithms.errors import InputError
-from peakscale.pipeline.sources.arrow import HEAD_ROWS, Layout, is_text
+from peakscale.pipeline.sources.arrow import HEAD_ROWS, FeatureColumns, is_text
 from peakscale.pipeline.sources.files.partitions import Partition, constant_column
 from peakscale.pipeline.sources.numbers import as_matrix
 from peakscale.pipeline.storage.inputs import InputFile
@@ -49,7 +49,7 @@ class Span:
 class TablePiece:
     feature_spans: tuple[Span, ...]
     carried_spans: tuple[Span, ...]  # The same rows. A CSV file reads these as text, not as numbers.
-    layout: Layout
+    layout: FeatureColumns
     carried_columns: tuple[str, ...]
     carried_schema: pa.Schema | None
     converts_carried: bool

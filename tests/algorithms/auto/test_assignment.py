@@ -1,6 +1,6 @@
 import numpy as np
 
-from peakscale.algorithms.auto.assignment import moved_rows, vote
+from peakscale.algorithms.auto.assignment import moved_rows, reassign
 
 
 def test_a_node_joins_the_nearest_cell_of_the_cluster_that_it_is_linked_to_most():
@@ -9,7 +9,7 @@ def test_a_node_joins_the_nearest_cell_of_the_cluster_that_it_is_linked_to_most(
     lists[::7, 4:], affinities[::7, 4:] = -1, 0
     cells, cluster_of = rng.integers(9, size=60, dtype=np.int32), np.arange(9, dtype=np.int32) % 3
     uphill, counts = np.where(np.arange(50) % 5, 1, -1), rng.integers(1, 9, 50)
-    voted = vote(lists, affinities, uphill, cells, cluster_of)
+    voted = reassign(lists, affinities, uphill, cells, cluster_of)
     for node, listed in enumerate(cells[lists]):
         winner = np.bincount(cluster_of[listed], affinities[node]).argmax()
         stays = uphill[node] < 0 or winner == cluster_of[cells[node]]

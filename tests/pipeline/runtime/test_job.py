@@ -5,14 +5,14 @@ import pytest
 from peakscale.pipeline.runtime import shuffle
 from peakscale.pipeline.runtime.columns import Each, Spent
 from peakscale.pipeline.runtime.executor import ThreadExecutor
-from peakscale.pipeline.runtime.job import Fused, Job, Mail
+from peakscale.pipeline.runtime.job import Fused, Job, Outgoing
 from peakscale.pipeline.storage.store import Store
 
 
 def letters(sender, boxes):
     rng = np.random.default_rng(sender)
     count = int(rng.integers(40))
-    return Mail(
+    return Outgoing(
         rng.integers(boxes, size=count), {"value": rng.random((count, 3)), "flag": rng.random(count) < 0.5}
     )
 
@@ -27,7 +27,7 @@ def long_array(number):
 
 
 @pytest.mark.parametrize("route", ["memory", "direct", "relayed", "small batches"])
-def test_mail_arrives_by_sender_and_in_order(route, tmp_path, monkeypatch):
+def test_records_arrive_by_sender_and_in_order(route, tmp_path, monkeypatch):
     if route == "relayed":
         monkeypatch.setattr(shuffle, "DIRECT_PAIRS", 4)
     if route == "small batches":

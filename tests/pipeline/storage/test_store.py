@@ -51,11 +51,11 @@ def test_copying_twice_keeps_the_content(store):
 
 def test_a_receipt_is_saved_while_a_slow_task_runs(store):
     with Checkpoints(store).recording("step", {}) as record:
-        record(0, [{"value": 1, "mail": None}])
+        record(0, [{"value": 1, "outgoing": None}])
         deadline = time.monotonic() + 30
         while not Checkpoints(store).finished("step") and time.monotonic() < deadline:
             time.sleep(0.05)
-        assert Checkpoints(store).finished("step") == {0: [{"value": 1, "mail": None}]}
+        assert Checkpoints(store).finished("step") == {0: [{"value": 1, "outgoing": None}]}
 
 
 @pytest.mark.parametrize(
@@ -91,6 +91,6 @@ def test_a_resumed_step_deletes_only_its_own_unfinished_files(store):
         with array_writer(store, stem) as writer:
             files[stem] = writer.add(np.arange(3))
     with Checkpoints(store).recording("step", {}) as record:
-        record(0, [{"value": files["step-0"], "mail": None}])
+        record(0, [{"value": files["step-0"], "outgoing": None}])
     assert list(Checkpoints(store).finished("step")) == [0]
     assert [stem for stem, stored in files.items() if store.holds(stored.file)] == ["step-0", "steps-0"]
