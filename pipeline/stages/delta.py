@@ -27,7 +27,7 @@ def find_parents(job: Job, points: Points, graph: Graph, density: Column, exact:
     """
     assert points.engine is not None
     around = exchange(job, graph.subscriptions, {"density": density, "rows": points.rows})
-    lists = {"neighbors": graph.neighbors, "distances": graph.distances, "halo": graph.halo}
+    lists = {"neighbors": graph.neighbors, "distances": graph.distances, "ghosts": graph.ghosts}
     shard = (points.index, points.coordinates, points.first_nodes)
     exact = exact or is_exact(points.engine, points.n_nodes)
     tops = job.map(_top_node, density, points.rows, points.coordinates, points.shard_numbers).gather()
@@ -86,7 +86,7 @@ def _search_home(
     if partition is not None:
         asking, to = _where_to_ask(partition, shard, queries, radii, tops, exact)
     return {
-        "parent": node_ids(slots, lists["halo"], first_node, n_own),
+        "parent": node_ids(slots, lists["ghosts"], first_node, n_own),
         "delta": delta,
         "farthest": _farthest(points, tops["point"][np.lexsort((tops["row"], -tops["density"]))[:1]]),
         "peaks": {"target": peaks, "row": rows[slots[peaks]]},

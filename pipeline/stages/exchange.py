@@ -32,9 +32,9 @@ def request(nodes: Ints, starts: RowIds) -> Outgoing:
     return Outgoing(to, {"node": (nodes - starts[to]).astype(np.int32)})
 
 
-def subscribe(job: Job, starts: RowIds, halo: Column) -> Column:
-    """Tell the owners which nodes each shard wants. `halo` holds ascending node ids."""
-    return job.map(_read, job.send(request, halo, starts)[1])
+def subscribe(job: Job, starts: RowIds, ghosts: Column) -> Column:
+    """Tell the owners which nodes each shard wants. `ghosts` holds ascending node ids."""
+    return job.map(_read, job.send(request, ghosts, starts)[1])
 
 
 def _read(received: Received) -> Arrays:
@@ -42,10 +42,10 @@ def _read(received: Received) -> Arrays:
 
 
 def exchange(job: Job, subscriptions: Column, columns: Column | dict[str, Column]) -> Any:
-    """As a task's argument: each column's values for the shard's own nodes, and then for its halo."""
+    """As a task's argument: each column's values for the shard's own nodes, and then for its ghosts."""
     if len(subscriptions) == 1:
         return columns
-    return Fused(_with_halo, columns, job.send(_publish, columns, subscriptions)[1])
+    return Fused(_with_ghosts, columns, job.send(_publish, columns, subscriptions)[1])
 
 
 def _publish(values: Array | Arrays, subscriptions: Arrays) -> Outgoing:
@@ -53,11 +53,11 @@ def _publish(values: Array | Arrays, subscriptions: Arrays) -> Outgoing:
     return Outgoing(subscriptions["sender"], fields, pick=subscriptions["node"])
 
 
-def _with_halo(own: Array | Arrays, received: Received) -> Array | Arrays:
-    halo = received.read()
+def _with_ghosts(own: Array | Arrays, received: Received) -> Array | Arrays:
+    ghosts = received.read()
     if isinstance(own, dict):
-        return {name: np.concatenate([values, halo[name]]) for name, values in own.items()}
-    return np.concatenate([own, halo["value"]])
+        return {name: np.concatenate([values, ghosts[name]]) for name, values in own.items()}
+    return np.concatenate([own, ghosts["value"]])
 
 
 def reply(job: Job, requests: Shuffle, column: Parted) -> Parted:

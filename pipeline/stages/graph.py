@@ -28,21 +28,22 @@ ANSWER_ENTRIES = 1 << 22
 class Graph:
     """Each node's nearest nodes, by distance and then by row.
 
-    An entry is a slot: below the shard's size, one of its own nodes; from there on, a place in its halo.
+    An entry is a slot: below the shard's size, one of its own nodes; from there on, a place among its
+    ghosts, the outside nodes that its lists name.
     A list that is short ends in -1, at an infinite distance.
     """
 
     k: int
     neighbors: Column
     distances: Column
-    halo: Column  # The ascending ids of the outside nodes that the shard's lists name.
+    ghosts: Column  # Their ids, ascending.
     subscriptions: Column
     recall: float | None = None  # None where the lists were not measured.
 
 
-def node_ids(slots: Ints, halo: RowIds, first_node: int, n_own: int) -> RowIds:
+def node_ids(slots: Ints, ghosts: RowIds, first_node: int, n_own: int) -> RowIds:
     """Slots as node ids; -1 stays."""
-    return np.concatenate([np.arange(first_node, first_node + n_own), halo, [-1]])[slots]
+    return np.concatenate([np.arange(first_node, first_node + n_own), ghosts, [-1]])[slots]
 
 
 def build_graph(job: Job, points: Points, k: int) -> Graph:
@@ -64,9 +65,9 @@ def build_graph(job: Job, points: Points, k: int) -> Graph:
         merged = job.map(_merge_offers, Spent(local), points.rows, offers, None if exact else Spent(own))
         del own, offers
     del local
-    subscriptions = subscribe(job, points.starts, merged["halo"])
+    subscriptions = subscribe(job, points.starts, merged["ghosts"])
     recall = 1.0 if exact else _measure_recall(job, points, merged["distances"])
-    return Graph(k, merged["neighbors"], merged["distances"], merged["halo"], subscriptions, recall)
+    return Graph(k, merged["neighbors"], merged["distances"], merged["ghosts"], subscriptions, recall)
 
 
 def _measure_recall(job: Job, points: Points, distances: Column) -> float:
@@ -101,7 +102,7 @@ def _search_home(
     lists = {"neighbors": neighbors, "distances": distances}
     if partition is None:
         return lists | {
-            "halo": np.empty(0, np.int64),
+            "ghosts": np.empty(0, np.int64),
             "outgoing": Outgoing(np.empty(0, np.int32), {"node": rows[:0]}),
         }
     radii = distances[:, -1].copy()
@@ -176,6 +177,6 @@ def _merge_offers(lists: Arrays, rows: RowIds, received: Received, own: Arrays |
     neighbors, distances = lists["neighbors"].copy(), lists["distances"].copy()
     insert_offers(neighbors, distances, slot_rows, offers["target"], slots, offers["distance"])
     outside = np.flatnonzero(neighbors >= len(rows))
-    halo, places = distinct(offers["node"][neighbors.take(outside) - len(rows)])
+    ghosts, places = distinct(offers["node"][neighbors.take(outside) - len(rows)])
     neighbors.put(outside, places + len(rows))
-    return {"neighbors": neighbors, "distances": distances, "halo": halo}
+    return {"neighbors": neighbors, "distances": distances, "ghosts": ghosts}

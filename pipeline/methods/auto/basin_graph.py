@@ -20,7 +20,7 @@ from peakscale.pipeline.stages.exchange import arrive, id_dtype, owners, set_out
 from peakscale.pipeline.stages.graph import Graph, node_ids
 from peakscale.pipeline.stages.scan import starts_of
 
-HALO_BATCH = 1 << 17
+GHOST_BATCH = 1 << 17
 
 
 @dataclass
@@ -62,15 +62,15 @@ def find_basins(data: Dataset, n_neighbors: int) -> Basins:
     density = local["density"]
     parents = data.parents(graph, density, exact=False)
 
-    lists = {"neighbors": graph.neighbors, "distances": graph.distances, "halo": graph.halo}
+    lists = {"neighbors": graph.neighbors, "distances": graph.distances, "ghosts": graph.ghosts}
     nearby = data.around(graph, {"density": density, "rows": points.rows, "spacing": local["spacing"]})
-    _, halo_lists = job.send(
+    _, ghost_lists = job.send(
         _publish_lists, lists, graph.subscriptions, points.first_nodes, k, points.n_nodes
     )
     climbed = job.map(
-        _climb, lists, halo_lists, nearby, parents, points.first_nodes, k, id_dtype(points.n_nodes)
+        _climb, lists, ghost_lists, nearby, parents, points.first_nodes, k, id_dtype(points.n_nodes)
     )
-    del halo_lists, nearby
+    del ghost_lists, nearby
 
     peaks = climbed["peaks"]
     starts = starts_of(peaks["node"].sizes())
@@ -104,30 +104,30 @@ def tabulate(data: Dataset, found: Basins) -> Tables:
 
 def _publish_lists(lists: Arrays, subscriptions: Arrays, first_node: int, k: int, n_nodes: int) -> Outgoing:
     wanted, places = distinct(subscriptions["node"])
-    ids = node_ids(lists["neighbors"][wanted, :k], lists["halo"], first_node, len(lists["neighbors"]))
+    ids = node_ids(lists["neighbors"][wanted, :k], lists["ghosts"], first_node, len(lists["neighbors"]))
     return Outgoing(subscriptions["sender"], {"list": ids.astype(id_dtype(n_nodes), copy=False)}, pick=places)
 
 
-def _lists_by_slot(lists: Arrays, halo_lists: Received, first_node: int, k: int) -> Ints:
+def _lists_by_slot(lists: Arrays, ghost_lists: Received, first_node: int, k: int) -> Ints:
     """A node that none of this shard's lists name cannot be shared with them, so it becomes -1."""
-    halo, n_own = lists["halo"], len(lists["neighbors"])
+    ghosts, n_own = lists["ghosts"], len(lists["neighbors"])
     parts = [lists["neighbors"][:, :k]]
-    published = halo_lists.read()["list"]
-    for start in range(0, len(halo), HALO_BATCH):
-        ids = published[start : start + HALO_BATCH]
+    published = ghost_lists.read()["list"]
+    for start in range(0, len(ghosts), GHOST_BATCH):
+        ids = published[start : start + GHOST_BATCH]
         slots = (ids - first_node).astype(np.int32)
         outside = np.flatnonzero((ids < first_node) | (ids >= first_node + n_own))
-        places = places_among(halo, ids.take(outside))
+        places = places_among(ghosts, ids.take(outside))
         slots.put(outside, np.where(places < 0, -1, places + n_own))
         parts.append(slots)
     return np.concatenate(parts)
 
 
 def _climb(
-    lists: Arrays, halo_lists: Received, nearby: Arrays, parents: Arrays, first_node: int, k: int, ids: Any
+    lists: Arrays, ghost_lists: Received, nearby: Arrays, parents: Arrays, first_node: int, k: int, ids: Any
 ) -> dict[str, Any]:
     n_own = len(lists["neighbors"])
-    by_slot = _lists_by_slot(lists, halo_lists, first_node, k)
+    by_slot = _lists_by_slot(lists, ghost_lists, first_node, k)
     affinities, uphill = np.zeros((n_own, k), np.float32), np.empty(n_own, np.int32)
     marks = np.zeros(len(by_slot) + 1, np.uint8)
     basins.weigh_links(by_slot, lists["distances"], nearby["spacing"], marks, affinities)
@@ -136,7 +136,7 @@ def _climb(
     above = parents["parent"][peaks]
     return {
         "affinities": affinities,
-        "uphill": node_ids(uphill, lists["halo"], first_node, n_own).astype(ids),
+        "uphill": node_ids(uphill, lists["ghosts"], first_node, n_own).astype(ids),
         "peaks": {
             "node": peaks + first_node,
             "row": nearby["rows"][peaks],

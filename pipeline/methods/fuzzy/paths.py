@@ -42,7 +42,7 @@ class PathSearch:
     def regions(self, nodes: RowIds, coordinates: Floats) -> Column:
         """Give every node to the nearest of the given ones, by a straight edge if the graph has no path."""
         job, points = self.data.job, self.data.points
-        state = self.spread(job.map(_plant, points.rows, self.graph.halo, points.first_nodes, nodes))
+        state = self.spread(job.map(_plant, points.rows, self.graph.ghosts, points.first_nodes, nodes))
         if not job.map(_count_stranded, state).total():
             return state
         bridged = self.spread(job.map(_bridge, state, points.coordinates, coordinates, self.rate))
@@ -61,7 +61,7 @@ class PathSearch:
 
     def _rounds(self, state: Column) -> tuple[Column, int]:
         points, graph = self.data.points, self.graph
-        shard = (self._lists, self.k, self.rate, graph.halo, graph.subscriptions, points.first_nodes)
+        shard = (self._lists, self.k, self.rate, graph.ghosts, graph.subscriptions, points.first_nodes)
         news, ties = None, 0
         while True:
             done, news = self.data.job.send(_search, state, news, *shard, points.starts)
@@ -77,7 +77,7 @@ def _search(
     lists: Arrays,
     k: int,
     rate: float,
-    halo: RowIds,
+    ghosts: RowIds,
     subscriptions: Arrays,
     first_node: int,
     starts: RowIds,
@@ -86,7 +86,7 @@ def _search(
     if news is None:
         active = np.flatnonzero(sources != NO_SOURCE)
     else:
-        active = _take_news(news.read(), halo, first_node, spans, sources)
+        active = _take_news(news.read(), ghosts, first_node, spans, sources)
     heard_spans, heard_sources, ties = spans.copy(), sources.copy(), 0
     if len(active):
         edges = edges_of_lists(lists["neighbors"][:, :k], lists["distances"][:, :k], rate, len(spans))
@@ -97,9 +97,9 @@ def _search(
     subscribed, outside = changed[subscriptions["node"]], np.flatnonzero(changed[n_own:])
     own = subscriptions["node"][subscribed].astype(np.int64)
     slots = np.concatenate([own, outside + n_own])
-    to = np.concatenate([subscriptions["sender"][subscribed], owners(starts, halo[outside])])
+    to = np.concatenate([subscriptions["sender"][subscribed], owners(starts, ghosts[outside])])
     fields = {
-        "node": np.append(own + first_node, halo[outside]),
+        "node": np.append(own + first_node, ghosts[outside]),
         "span": spans[slots],
         "source": sources[slots],
     }
@@ -110,12 +110,12 @@ def _search(
     }
 
 
-def _take_news(news: Arrays, halo: RowIds, first_node: int, spans: Floats, sources: Ints) -> Ints:
+def _take_news(news: Arrays, ghosts: RowIds, first_node: int, spans: Floats, sources: Ints) -> Ints:
     """Returns the slots that gained."""
-    n_own = len(spans) - len(halo)
+    n_own = len(spans) - len(ghosts)
     slots = news["node"] - first_node
     outside = (slots < 0) | (slots >= n_own)
-    slots[outside] = n_own + np.searchsorted(halo, news["node"][outside])
+    slots[outside] = n_own + np.searchsorted(ghosts, news["node"][outside])
     before_spans, before_sources = spans.copy(), sources.copy()
     np.minimum.at(spans, slots, news["span"])
     sources[spans < before_spans] = NO_SOURCE
@@ -128,8 +128,8 @@ def _unreached(count: int) -> Arrays:
     return {"span": np.full(count, np.inf), "source": np.full(count, NO_SOURCE, np.int32)}
 
 
-def _plant(rows: RowIds, halo: RowIds, first_node: int, nodes: RowIds) -> Arrays:
-    state = _unreached(len(rows) + len(halo))
+def _plant(rows: RowIds, ghosts: RowIds, first_node: int, nodes: RowIds) -> Arrays:
+    state = _unreached(len(rows) + len(ghosts))
     own = np.flatnonzero((nodes >= first_node) & (nodes < first_node + len(rows)))
     state["span"][nodes[own] - first_node], state["source"][nodes[own] - first_node] = 0, own
     return state

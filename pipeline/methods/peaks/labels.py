@@ -29,7 +29,7 @@ def assign_by_vote(peaks: Peaks, seeds: Grouping) -> Column:
     density, so that is the one answer that a single pass over all the nodes would give.
     """
     data, graph, job = peaks.data, peaks.graph, peaks.data.job
-    lists = {"neighbors": graph.neighbors, "halo": graph.halo, "parent": peaks.parent}
+    lists = {"neighbors": graph.neighbors, "ghosts": graph.ghosts, "parent": peaks.parent}
     ballots = job.map(
         _prepare_vote,
         lists | {"mutual": shared_neighbors(data, graph, peaks.density.k)["mutual"]},
@@ -40,7 +40,7 @@ def assign_by_vote(peaks: Peaks, seeds: Grouping) -> Column:
         seeds.candidates,
         seeds.groups,
     )
-    subscriptions, clusters = subscribe(job, data.points.starts, ballots["halo"]), ballots["cluster"]
+    subscriptions, clusters = subscribe(job, data.points.starts, ballots["ghosts"]), ballots["cluster"]
     while True:
         counted = job.map(vote, ballots["voters"], ballots["order"], exchange(job, subscriptions, clusters))
         clusters = counted["cluster"]
@@ -53,26 +53,26 @@ def _prepare_vote(
 ) -> Arrays:
     n_own, k = lists["mutual"].shape
     neighbors = lists["neighbors"][:, :k]
-    ids = node_ids(np.arange(n_own + len(lists["halo"]) + 1), lists["halo"], first_node, n_own)
+    ids = node_ids(np.arange(n_own + len(lists["ghosts"]) + 1), lists["ghosts"], first_node, n_own)
     seed_of_slot = places_in(ids, seeds, -1)
     claims = np.column_stack([seed_of_slot[:n_own], np.where(lists["mutual"], seed_of_slot[neighbors], -1)])
     claim = claims[np.arange(n_own), np.argmax(claims >= 0, axis=1)]
     del claims
     voters = denser_neighbors(np.where(lists["mutual"], neighbors, -1), density, rows)
-    # Only the voters' clusters need cross the borders, but a peak's parent may be beyond the graph's halo.
+    # Only the voters' clusters need cross the borders, but a peak's parent may be beyond the graph's ghosts.
     lonely = np.flatnonzero((voters[:, 0] < 0) & (lists["parent"] >= 0))
     ids = np.concatenate([ids[:-1], lists["parent"][lonely]])
     voters[lonely, 0] = np.arange(len(ids) - len(lonely), len(ids))
     slots, outside = ids - first_node, np.zeros(len(ids) + 1, np.bool_)
     outside[voters] = True
     asked = np.flatnonzero(outside[:-1] & ((slots < 0) | (slots >= n_own)))
-    halo, places = distinct(ids[asked])
+    ghosts, places = distinct(ids[asked])
     slots[asked] = places + n_own
     order = np.lexsort((rows[:n_own], -density[:n_own]))
     return {
         "voters": np.append(slots, -1).astype(np.int32)[voters],
         "order": order[claim[order] < 0].astype(np.int32),
-        "halo": halo,
+        "ghosts": ghosts,
         "cluster": groups[np.where(claim < 0, regions, claim)],
     }
 

@@ -28,10 +28,10 @@ def test_values_cross_any_borders(starts, seed):
         take(job, starts, {"v": split(values, starts)}, chosen)["v"], values[chosen]
     )
     own = np.split(np.arange(NODES), starts[1:-1])
-    halos = [np.setdiff1d(rng.integers(NODES, size=8) if len(own) > 1 else ids, ids) for ids in own]
-    around = exchange(job, subscribe(job, starts, Column(halos)), split(values, starts))
-    for seen, ids, halo in zip(job.map(np.copy, around).collect(), own, halos, strict=True):
-        np.testing.assert_array_equal(seen, values[np.concatenate([ids, halo])])
+    by_shard = [np.setdiff1d(rng.integers(NODES, size=8) if len(own) > 1 else ids, ids) for ids in own]
+    around = exchange(job, subscribe(job, starts, Column(by_shard)), split(values, starts))
+    for seen, ids, ghosts in zip(job.map(np.copy, around).collect(), own, by_shard, strict=True):
+        np.testing.assert_array_equal(seen, values[np.concatenate([ids, ghosts])])
 
 
 @given(cuts, st.integers(0, 99))
