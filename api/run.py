@@ -129,7 +129,8 @@ class Run:
     @cached_property
     def _model(self) -> Model:
         self._require_fit()
-        return open_model(self._root.child(f"state/{self.summary['state']}"), self.summary["model_checksum"])
+        state = self._root.child(f"state/{self.summary['state']}")
+        return open_model(state, self.summary["model_checksum"], self.summary["format_version"])
 
     @cached_property
     def estimator(self) -> Any:

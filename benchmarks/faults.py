@@ -30,10 +30,12 @@ from generate import write_parquet
 
 import peakscale
 from peakscale import cli
-from peakscale.pipeline import dask_executor, filesystems, rundir  # noqa: F401
 from peakscale.pipeline.methods import METHODS
+from peakscale.pipeline.results import rundir
+from peakscale.pipeline.runtime import dask_executor  # noqa: F401
 from peakscale.pipeline.runtime.progress import Progress
 from peakscale.pipeline.sources.files import opening as files
+from peakscale.pipeline.storage import filesystems
 
 FORK = multiprocessing.get_context("fork")
 VICTIMS = ("worker", "scheduler", "client")

@@ -77,7 +77,7 @@ def fit_model(
     points, settings = load_points(job, source, settings, method.uses_graph, weights)
     data = Dataset(job, points, settings.seed)
     if lists is not None:
-        data.remembered[GIVEN_GRAPH] = graph_from_lists(data, lists, max(lists.shape[1], DEFAULT_NEIGHBORS))
+        data.graphs[GIVEN_GRAPH] = graph_from_lists(data, lists, max(lists.shape[1], DEFAULT_NEIGHBORS))
     return decide(data, features_of(source), asdict(settings), method, options)
 
 
@@ -104,7 +104,7 @@ def recut_options(model: Model, method: Method, given: dict[str, Any]) -> Option
 
 def recut_model(job: Job, model: Model, method: Method, options: Options) -> Model:
     """What a fresh fit would give, with none of the work that the model remembers."""
-    data = replace(model.dataset(job), remembered=dict(model.remembered))
+    data = model.branch().dataset(job)
     if method.uses_graph and data.points.engine is None:
         with job.progress.stage("shard"):
             data = Dataset(job, indexed(job, data.points, model.settings["engine"], data.seed), data.seed)
@@ -117,9 +117,17 @@ def decide(
     refuse_count(options, data.points.n_nodes, "distinct rows")
     with data.job.progress.stage("decide"):
         clustering = method.module.fit(data, options)
-        clustering, census = _by_size(data, clustering, graph_in(data.remembered, asdict(options)))
+        clustering, census = _by_size(data, clustering, graph_in(data.graphs, asdict(options)))
     return Model(
-        method.name, asdict(options), settings, features, data.points, data.remembered, clustering, census
+        method.name,
+        asdict(options),
+        settings,
+        features,
+        data.points,
+        data.graphs,
+        clustering,
+        census,
+        caches=data.caches,
     )
 
 

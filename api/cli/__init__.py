@@ -114,16 +114,6 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _job_options(options: dict[str, Any]) -> dict[str, Any]:
-    """Call this before a job opens anything, as it starts the workers."""
-    if options["workers"]:
-        from peakscale.pipeline.runtime.local_workers import fork_ahead
-
-        Resources.checked(_given({name: options[name] for name in Resources.names()}))
-        fork_ahead(options["workers"])
-    return _given(options)
-
-
 def _close(run: Any, output: str) -> None:
     click.echo(closing_summary(run.summary, run.path if "://" in output else output))
 
@@ -138,7 +128,7 @@ def commands() -> None:
 @_together(_inputs, _output, _features, _carried, _flags_of(Settings), _flags_of(Resources), _method_flags())
 def fit(inputs: tuple[str, ...], output: str, **options: Any) -> None:
     """Cluster the rows of Parquet, CSV or .npy files. Run it again to resume."""
-    options = _job_options(options)
+    options = _given(options)
     _close(peakscale.fit(list(inputs), output, **options), output)
 
 
@@ -146,7 +136,7 @@ def fit(inputs: tuple[str, ...], output: str, **options: Any) -> None:
 @_together(click.argument("run"), _output, _flags_of(Resources), _method_flags())
 def recut(run: str, output: str, **options: Any) -> None:
     """Get another answer from a run's stored graph."""
-    options = _job_options(options)
+    options = _given(options)
     _close(peakscale.open_run(run).recut(output, **options), output)
 
 
@@ -155,7 +145,7 @@ def recut(run: str, output: str, **options: Any) -> None:
 @_together(_flags_of(Settings, "invalid_rows"), _flags_of(Resources))
 def predict(run: str, inputs: tuple[str, ...], output: str, **options: Any) -> None:
     """Label new rows with a run's clusters."""
-    options = _job_options(options)
+    options = _given(options)
     _close(peakscale.open_run(run).predict(list(inputs), output, **options), output)
 
 

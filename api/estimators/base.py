@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -177,7 +177,7 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
     def neighbor_graph(self) -> Any:
         """The fit's neighbour distances as a SciPy sparse matrix. Of equal rows, the first stands for all."""
         with self._model_session() as opened:
-            data = replace(self._model.dataset(opened.job), remembered=dict(self._model.remembered))
+            data = self._model.branch().dataset(opened.job)
             if (graph := self._model.graph) is None:
                 raise InputError(f"{type(self).__name__} builds no graph. Use peakscale.knn_graph.")
             lists: Column = lists_by_row(data, graph, graph.k)
@@ -206,7 +206,7 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
             threads=None if self._scratches else 1
         )  # What is in memory is written from here.
         to = jobs.Destination(Store.at(path, storage_options), overwrite, resources, progress=False)
-        model = replace(self._model, remembered=dict(self._model.remembered))
+        model = self._model.branch()
         carried = jobs.Carried(jobs.describe_input(None))
         jobs.run_job(to, unique_name("save", ""), lambda job: jobs.write_model(job, model, carried))
         return Run(to.root)

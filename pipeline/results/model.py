@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from peakscale.algorithms.arrays import Arrays, Floats
@@ -42,10 +42,11 @@ class Model:
     settings: dict[str, Any]
     features: Features
     points: Points
-    remembered: dict[str, Any]
+    graphs: dict[str, Graph]
     clustering: Clustering
     census: Arrays  # Per cluster: "size", "noise", "center_row", "exemplars" and "reach".
     overview: Arrays | None = None  # For plots; made when first needed.
+    caches: dict[str, Any] = field(default_factory=dict)
 
     @property
     def n_clusters(self) -> int:
@@ -53,7 +54,7 @@ class Model:
 
     @property
     def graph(self) -> Graph | None:
-        return graph_in(self.remembered, self.options)
+        return graph_in(self.graphs, self.options)
 
     @property
     def centers(self) -> Floats | None:
@@ -62,10 +63,13 @@ class Model:
         return None if centers is None else self.points.space.restore(centers)
 
     def dataset(self, job: Job) -> Dataset:
-        return Dataset(job, self.points, self.settings["seed"], self.remembered)
+        return Dataset(job, self.points, self.settings["seed"], self.graphs, self.caches)
+
+    def branch(self) -> Model:
+        """A copy for another job, whose new graphs and caches lie in files that this model does not keep."""
+        return replace(self, graphs=dict(self.graphs), caches=dict(self.caches))
 
 
-def graph_in(remembered: dict[str, Any], options: dict[str, Any]) -> Graph | None:
+def graph_in(graphs: dict[str, Graph], options: dict[str, Any]) -> Graph | None:
     """The graph that the options ask for, or else the one that their method chose."""
-    graphs = (value for _, value in sorted(remembered.items()) if isinstance(value, Graph))
-    return remembered.get(graph_key(options.get("n_neighbors") or 0)) or next(graphs, None)
+    return graphs.get(graph_key(options.get("n_neighbors") or 0)) or graphs.get(min(graphs, default=""))

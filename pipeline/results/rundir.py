@@ -17,7 +17,7 @@ from peakscale.pipeline.runtime.progress import log
 from peakscale.pipeline.storage.lock import LOCK_NAMES, exclusive
 from peakscale.pipeline.storage.store import DamagedFileError, Store, checksum, unique_name
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SUMMARY = "summary.json"
 RESULT_FILES = ["clusters.parquet", "report.html"]
 OWN_NAMES = (SUMMARY, *RESULT_FILES, "labels", "state")

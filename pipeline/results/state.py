@@ -8,30 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from peakscale.algorithms.geometry.space import Space
-from peakscale.pipeline.results.model import Features, Model
+from peakscale.pipeline.results.migrations import migrated
+from peakscale.pipeline.results.model import Model
+from peakscale.pipeline.results.schema import as_document, from_document
 from peakscale.pipeline.runtime.codec import from_json, to_json
-from peakscale.pipeline.runtime.columns import Column
+from peakscale.pipeline.runtime.columns import Column, is_record
 from peakscale.pipeline.runtime.task import INLINE_BYTES
-from peakscale.pipeline.stages.dataset import Clustering
-from peakscale.pipeline.stages.graph import Graph
-from peakscale.pipeline.stages.scan import Layout
-from peakscale.pipeline.stages.shard import Origin, Points
 from peakscale.pipeline.storage.store import Store, Stored, array_writer, checksum
 
 MANIFEST = "model.json"
-
-# These names, and their classes' field names, are part of the run format.
-RECORDS: dict[str, type] = {
-    "model": Model,
-    "features": Features,
-    "points": Points,
-    "layout": Layout,
-    "origin": Origin,
-    "space": Space,
-    "graph": Graph,
-    "clustering": Clustering,
-}
 
 
 def save_model(model: Model, store: Store) -> tuple[int, set[str]]:
@@ -52,14 +37,14 @@ def save_model(model: Model, store: Store) -> tuple[int, set[str]]:
             needed.add(array.file)
             return array
 
-        content = to_json(model, RECORDS, place)
+        content = to_json(as_document(model), place)
     store.write_bytes(MANIFEST, content)
     return checksum(content), needed
 
 
-def open_model(store: Store, manifest_checksum: int) -> Model:
+def open_model(store: Store, manifest_checksum: int, format_version: int) -> Model:
     """The arrays stay on disk until a task needs them."""
-    model: Model = from_json(store, MANIFEST, manifest_checksum, RECORDS)
+    model = from_document(migrated(from_json(store, MANIFEST, manifest_checksum), format_version))
     # What the client uses whole is read now; columns are left to their tasks.
     return _map_stored(model, Stored.load, into_columns=False)
 
@@ -76,6 +61,8 @@ def _map_stored(value: Any, function: Callable[[Stored], Any], into_columns: boo
             return Column(visit(item.parts), item.key) if into_columns else item
         if isinstance(item, dict):
             return {name: visit(member) for name, member in item.items()}
+        if is_record(item):
+            return item._make(map(visit, item))
         if isinstance(item, list):
             return [visit(member) for member in item]
         if dataclasses.is_dataclass(item) and not isinstance(item, type):

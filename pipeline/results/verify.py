@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from peakscale.pipeline.results.model import Model
-from peakscale.pipeline.results.state import RECORDS
+from peakscale.pipeline.results.schema import as_document
 from peakscale.pipeline.runtime.codec import to_json
 from peakscale.pipeline.runtime.columns import Each
 from peakscale.pipeline.runtime.job import Job
@@ -23,7 +23,7 @@ def verify_saved(job: Job, model: Model) -> None:
             by_file[array.file].append(array)
         return np.empty(0)
 
-    to_json(model, RECORDS, note)
+    to_json(as_document(model), note)
     if by_file:  # A key of its own, so that no later attempt takes this check as done.
         job.map(_read_all, Each(list(by_file.values()), key=unique_name("verify", "")))
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import base64
-import dataclasses
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,8 @@ from peakscale.pipeline.runtime.columns import Column
 from peakscale.pipeline.storage.store import Store, Stored, checksum
 
 
-def to_json(
-    value: Any, records: Mapping[str, type] | None = None, place: Callable[[Any], Any] = lambda array: array
-) -> bytes:
-    """`records` names the dataclasses that may occur, and `place` may move each array first."""
-    tags = {kind: tag for tag, kind in (records or {}).items()}
+def to_json(value: Any, place: Callable[[Any], Any] = lambda array: array) -> bytes:
+    """`place` may move each array first."""
 
     def encode(item: Any) -> Any:
         if isinstance(item, np.ndarray | Stored):
@@ -36,13 +32,12 @@ def to_json(
             return item.item()
         if isinstance(item, Column):
             return {"$": "column", "parts": item.parts, "key": item.key}
-        fields = {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
-        return {"$": tags[type(item)]} | fields
+        raise TypeError(f"a {type(item).__name__} cannot be stored")
 
     return json.dumps(value, default=encode, separators=(",", ":")).encode()
 
 
-def from_json(store: Store, name: str, expected: int, records: Mapping[str, type] | None = None) -> Any:
+def from_json(store: Store, name: str, expected: int) -> Any:
     """Read the file `name`, whose checksum must be `expected`."""
     try:
         content = store.read_bytes(name)
@@ -50,14 +45,13 @@ def from_json(store: Store, name: str, expected: int, records: Mapping[str, type
         raise store.damaged(name, "missing") from None
     if checksum(content) != expected:
         raise store.damaged(name, "truncated or altered")
-    kinds = {"column": Column, **(records or {})}
 
     def decode(item: dict[str, Any]) -> Any:
-        tag = item.pop("$", None)
-        if tag is None:
+        tag = item.get("$")
+        if tag == "column":
+            return Column(item["parts"], item["key"])
+        if tag not in ("stored", "array"):
             return item
-        if tag in kinds:
-            return kinds[tag](**item)
         dtype, shape = np.dtype(item["dtype"]), tuple(item["shape"])
         if tag == "stored":
             return Stored(store, item["file"], item["offset"], dtype, shape, item["sum"])

@@ -4,27 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from peakscale.algorithms.arrays import Array
 from peakscale.pipeline.storage.store import Stored
 
+Record = TypeVar("Record", bound=tuple[Any, ...])
+
+
+def is_record(value: Any) -> bool:
+    """Whether it is a named tuple. Those pass through steps as dicts do, field by field."""
+    return isinstance(value, tuple) and hasattr(value, "_fields")
+
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    """Apply `function` to a value, or to each value of nested dicts."""
+    """Apply `function` to a value, or to each value of nested dicts and records."""
     if isinstance(value, dict):
         return {name: map_leaves(function, item) for name, item in value.items()}
+    if is_record(value):
+        return value._make(map_leaves(function, item) for item in value)
     return function(value)
 
 
 def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict):
-        for item in value.values():
+    if isinstance(value, dict) or is_record(value):
+        for item in value.values() if isinstance(value, dict) else value:
             yield from leaves(item)
     else:
         yield value
+
+
+def as_record(kind: type[Record], entries: Any) -> Record:
+    """A record of those entries of a dict, or of a column of dicts, that it has fields for."""
+    return kind(*(entries[name] for name in kind._fields))  # type: ignore[attr-defined]
 
 
 class Deferred:
@@ -82,6 +96,10 @@ class Column(Parted):
         hold = self.entry_holds.get(name, self.hold)
         return Column([part[name] for part in self.parts], f"{self.key}/{name}", hold)
 
+    def split(self, kind: type[Record]) -> Record:
+        """The record that the step's tasks returned, with a column in each field."""
+        return as_record(kind, self)
+
     def sizes(self) -> Array:
         """The length of each part, without reading any."""
         return np.array([part.shape[0] for part in self.parts], np.int64)
@@ -100,6 +118,9 @@ class Column(Parted):
     def gather(self) -> Any:
         """The parts end to end, on the client: an array, or a dict of arrays."""
         return _concatenate(self.collect())
+
+    def gather_as(self, kind: type[Record]) -> Record:
+        return as_record(kind, self.gather())
 
     def total(self) -> Any:
         """The sum of the parts, on the client."""

@@ -53,16 +53,16 @@ class Job:
     def map(self, function: Callable[..., Any], *arguments: Any) -> Column:
         """Call a module-level function or kernel once per part.
 
-        Each task gets its own part of a `Parted` argument (also inside a dict), and any other argument
-        whole. It must not change them. It returns an array, a scalar, or a dict or named tuple of them;
-        a generator makes one part per item.
+        Each task gets its own part of a `Parted` argument (also in a dict or a record), and any other
+        argument whole. It must not change them. It returns an array, a scalar, or a dict or record of
+        them; a generator makes one part per item.
         """
         return self._step(function, arguments, None)[0]
 
     def send(
         self, function: Callable[..., Any], *arguments: Any, boxes: int | None = None
     ) -> tuple[Column, Shuffle]:
-        """As `map`, for a function that returns `Outgoing`, alone or under the key "outgoing".
+        """As `map`, for a function that returns `Outgoing`. Gives what the tasks kept, and what they sent.
 
         There is one box per task, unless `boxes` says otherwise.
         """

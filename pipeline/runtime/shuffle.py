@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,11 +23,16 @@ class Outgoing:
     """Record i goes to box `to[i]`, and holds row i, or row `pick[i]`, of each of `fields`.
 
     Every task of a step must send the same fields with the same types, even if it sends no records.
+    `kept` is the task's own result, which goes nowhere.
     """
 
     to: Ints
     fields: Arrays
     pick: Ints | None = None
+    kept: Any = field(default_factory=dict)
+
+    def keeping(self, kept: Any) -> Outgoing:
+        return replace(self, kept=kept)
 
 
 @dataclass

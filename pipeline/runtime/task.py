@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from peakscale.algorithms.errors import JobError
-from peakscale.pipeline.runtime.columns import leaves, load, map_leaves
+from peakscale.pipeline.runtime.columns import is_record, leaves, load, map_leaves
 from peakscale.pipeline.runtime.shuffle import Outgoing, Relays, post
 from peakscale.pipeline.storage.store import ArrayWriter, Store, array_writer
 
@@ -55,12 +55,8 @@ class Task:
             raise
 
     def _keep(self, result: Any) -> dict[str, Any]:
-        if isinstance(result, Outgoing):
-            result = {"outgoing": result}
-        elif isinstance(result, tuple):
-            result = result._asdict()  # type: ignore[attr-defined]
-        outgoing = result.pop("outgoing", None) if isinstance(result, dict) else None
-        value = map_leaves(np.asarray, result)
+        outgoing = result if isinstance(result, Outgoing) else None
+        value = _as_arrays(outgoing.kept if outgoing else result)
         if self.store is None:
             return {"value": value, "outgoing": outgoing and post(outgoing, self.index, None, None)}
         with array_writer(self.store, self.stem) as writer:
@@ -77,6 +73,14 @@ class Task:
             return _write(entry, shared)
         with array_writer(shared.store, self.stem) as writer:
             return _write(entry, writer)
+
+
+def _as_arrays(value: Any) -> Any:
+    """A receipt names no classes, so records become dicts."""
+    entries = value._asdict() if is_record(value) else value
+    if isinstance(entries, dict):
+        return {name: _as_arrays(entry) for name, entry in entries.items()}
+    return np.asarray(value)
 
 
 def _write(value: Any, writer: ArrayWriter) -> Any:

@@ -51,36 +51,36 @@ class Dataset:
     job: Job
     points: Points
     seed: int
-    remembered: dict[str, Any] = field(default_factory=dict)
+    graphs: dict[str, Graph] = field(default_factory=dict)
+    caches: dict[str, Any] = field(default_factory=dict)
 
     def remember(self, key: str, build: Callable[[], Value]) -> Value:
-        """Keep a result in the run, for `recut`. The key must name every option that it depends on.
+        """Cache a result in the run, for `recut`. The key must name every option that it depends on.
 
-        The result may nest dicts, lists, arrays, columns and plain values.
+        The result may nest named tuples, dicts, lists, arrays, columns and plain values.
         """
-        if key not in self.remembered:
-            self.remembered[key] = build()
-        return self.remembered[key]
+        if key not in self.caches:
+            self.caches[key] = build()
+        return self.caches[key]
 
     @property
     def most_neighbors(self) -> int:
         """The longest lists that `graph` can give."""
-        given = self.remembered.get(GIVEN_GRAPH)
+        given = self.graphs.get(GIVEN_GRAPH)
         return given.k if given else MAX_NEIGHBORS
 
     def graph(self, k: int = DEFAULT_NEIGHBORS) -> Graph:
         """A graph of at least `k` neighbours per node, so that most methods share one."""
 
-        if given := self.remembered.get(GIVEN_GRAPH):
+        if given := self.graphs.get(GIVEN_GRAPH):
             if given.k < k:
                 raise InputError(f"the given graph has {given.k} neighbours per row, and {k} are needed.")
             return given
 
-        def build() -> Graph:
+        if (key := graph_key(k)) not in self.graphs:
             with self.job.progress.stage("neighbours"):
-                return build_graph(self.job, self.points, max(k, DEFAULT_NEIGHBORS))
-
-        return self.remember(graph_key(k), build)
+                self.graphs[key] = build_graph(self.job, self.points, max(k, DEFAULT_NEIGHBORS))
+        return self.graphs[key]
 
     def around(self, graph: Graph, columns: Column | dict[str, Column]) -> Any:
         """As a task's argument: each column by slot, so that `values[neighbors]` works."""

@@ -61,7 +61,7 @@ def _search_home(
     shard: int,
     tops: Arrays,
     exact: bool,
-) -> dict[str, Any]:
+) -> Outgoing:
     n_own, density, rows = len(points), around["density"], around["rows"]
     places = np.empty(n_own, np.int32)
     first_denser(lists["neighbors"], density, rows, places)
@@ -85,13 +85,13 @@ def _search_home(
     asking = to = np.empty(0, np.int32)
     if partition is not None:
         asking, to = _where_to_ask(partition, shard, queries, radii, tops, exact)
-    return {
+    kept = {
         "parent": node_ids(slots, lists["ghosts"], first_node, n_own),
         "delta": delta,
         "farthest": _farthest(points, tops["point"][np.lexsort((tops["row"], -tops["density"]))[:1]]),
         "peaks": {"target": peaks, "row": rows[slots[peaks]]},
-        "outgoing": Outgoing(to, queries | {"radius": radii, "target": peaks}, pick=asking),
     }
+    return Outgoing(to, queries | {"radius": radii, "target": peaks}, pick=asking).keeping(kept)
 
 
 def _where_to_ask(

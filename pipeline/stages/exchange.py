@@ -77,10 +77,10 @@ def lookup(job: Job, starts: RowIds, column: Column, nodes: Column) -> Column:
     return job.map(_look_up, reply(job, requests, column), places["places"])
 
 
-def _request_distinct(nodes: Ints, starts: RowIds) -> dict[str, Any]:
+def _request_distinct(nodes: Ints, starts: RowIds) -> Outgoing:
     wanted, places = distinct(nodes)
     absent = int((wanted[:1] < 0).sum())
-    return {"places": places - absent, "outgoing": request(wanted[absent:], starts)}
+    return request(wanted[absent:], starts).keeping({"places": places - absent})
 
 
 def _look_up(values: Array, places: Ints) -> Array:
@@ -93,7 +93,7 @@ def follow(job: Job, starts: RowIds, parents: Column) -> Column:
     return job.map(np.asarray, arrive(job, starts, *started))
 
 
-def set_out(parents: Ints, starts: RowIds, shard: int, names: Ints | None = None) -> dict[str, Any]:
+def set_out(parents: Ints, starts: RowIds, shard: int, names: Ints | None = None) -> Outgoing:
     """The first task of `follow`, for a step that `arrive` goes on from. It ends at the roots' `names`.
 
     A path that has ended holds the complement of its root's name. In "paths", any other holds the number
@@ -108,12 +108,12 @@ def set_out(parents: Ints, starts: RowIds, shard: int, names: Ints | None = None
     paths[leaving] = numbers
     asked = {"node": exits, "asker": np.full(len(exits), shard, np.int32)}
     outgoing = Outgoing(owners(starts, exits), asked | {"exit": np.arange(len(exits), dtype=np.int32)})
-    return {
+    kept = {
         "paths": paths.astype(id_dtype(starts[-1])),
         "exits": exits,
         "open": len(exits),
-        "outgoing": outgoing,
     }
+    return outgoing.keeping(kept)
 
 
 def arrive(job: Job, starts: RowIds, started: Column, shuffled: Shuffle) -> Parted:
@@ -134,7 +134,7 @@ def _through(exits: Ints, paths: Ints) -> Ints:
     return np.where(paths < 0, paths, exits.take(paths, mode="clip")) if len(exits) else paths
 
 
-def _pass_on(received: Received, paths: Ints, exits: Ints, starts: RowIds, shard: int) -> dict[str, Any]:
+def _pass_on(received: Received, paths: Ints, exits: Ints, starts: RowIds, shard: int) -> Outgoing:
     """Tell each asker how far its path is known here, and ask on its behalf at that place."""
     records = received.read()
     exits = _updated(exits, records)
@@ -148,7 +148,7 @@ def _pass_on(received: Received, paths: Ints, exits: Ints, starts: RowIds, shard
         "exit": records["exit"][np.append(asked, asked[going])],
     }
     outgoing = Outgoing(np.append(askers, owners(starts, reached[going])), fields)
-    return {"exits": exits, "open": len(going), "outgoing": outgoing}
+    return outgoing.keeping({"exits": exits, "open": len(going)})
 
 
 def _path_ends(received: Received, paths: Ints, exits: Ints) -> RowIds:

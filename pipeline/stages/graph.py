@@ -97,20 +97,17 @@ def _search_home(
     shard: int,
     exact: bool,
     ids: Any,
-) -> dict[str, Any]:
+) -> Outgoing:
     neighbors, distances = self_neighbors(index, points, rows, k, exact)
     lists = {"neighbors": neighbors, "distances": distances}
     if partition is None:
-        return lists | {
-            "ghosts": np.empty(0, np.int64),
-            "outgoing": Outgoing(np.empty(0, np.int32), {"node": rows[:0]}),
-        }
+        return Outgoing(np.empty(0, np.int32), {"node": rows[:0]}, kept=lists | {"ghosts": rows[:0]})
     radii = distances[:, -1].copy()
     asking, to = border_queries(partition, shard, points, radii, exact, mutual=True)
     fields = {"point": points, "radius": radii, "node": np.arange(len(points), dtype=np.int32)}
     if not exact:
         fields |= {"span": spans_abroad(index, radii) if len(points) else radii, "row": rows.astype(ids)}
-    return lists | {"radii": radii, "outgoing": Outgoing(to, fields, pick=asking)}
+    return Outgoing(to, fields, pick=asking, kept=lists | {"radii": radii})
 
 
 def _offers(answers: list[Any], rows: RowIds, first_node: int, ids: Any) -> Outgoing:
@@ -148,7 +145,7 @@ def _meet(
     shard: int,
     k: int,
     ids: Any,
-) -> dict[str, Any]:
+) -> Outgoing:
     """Answer approximate queries, and keep as offers to this shard's nodes those that came near them."""
     answers, visitors = [], [np.empty((0, 2), ids)]
     targets, turns, distances = np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32)
@@ -164,7 +161,7 @@ def _meet(
         del meeting
     nodes, their_rows = np.concatenate(visitors).take(turns, axis=0).T
     own = {"node": nodes.copy(), "row": their_rows.copy(), "target": targets, "distance": distances}
-    return own | {"outgoing": _offers(answers, rows, int(starts[shard]), ids)}
+    return _offers(answers, rows, int(starts[shard]), ids).keeping(own)
 
 
 def _merge_offers(lists: Arrays, rows: RowIds, received: Received, own: Arrays | None) -> Arrays:

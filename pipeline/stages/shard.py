@@ -164,7 +164,7 @@ def _route(
     space: Space,
     partition: Arrays | None,
     copies: int,
-) -> dict[str, Any]:
+) -> Outgoing:
     points = space.place(values)
     firsts, groups = fold(points, copies)
     if len(firsts) < len(points):
@@ -178,7 +178,7 @@ def _route(
     if weights is not None:
         fields["weight"] = np.bincount(groups, weights[usable])
     homes = np.zeros(len(points), np.int32) if partition is None else home_shards(partition, points)
-    return {"groups": groups, "outgoing": Outgoing(homes, fields)}
+    return Outgoing(homes, fields, kept={"groups": groups})
 
 
 def _settle(received: Received, copies: int, engine: str | None, seed: int) -> dict[str, Any]:

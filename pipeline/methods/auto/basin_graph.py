@@ -147,7 +147,7 @@ def _climb(
     }
 
 
-def _seek_peaks(uphill: RowIds, node_starts: RowIds, starts: Ints, shard: int) -> dict[str, Any]:
+def _seek_peaks(uphill: RowIds, node_starts: RowIds, starts: Ints, shard: int) -> Outgoing:
     return set_out(uphill, node_starts, shard, np.cumsum(uphill < 0) - 1 + starts[shard])
 
 
@@ -180,7 +180,7 @@ def _open(
     bridges: Arrays,
     peaks: Arrays,
     k: int,
-) -> dict[str, Any]:
+) -> Outgoing:
     strays, n_slots = received.read(), len(nearby["basins"])
     bridged = np.column_stack([np.arange(starts[shard], starts[shard + 1]), bridges["to"]])
     named, places = distinct(np.concatenate([nearby["basins"], strays.pop("pair").ravel(), bridged.ravel()]))

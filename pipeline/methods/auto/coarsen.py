@@ -90,11 +90,11 @@ def _merge_round(
     return job.send(_absorb, members, boundaries, Spent(links), named_roots, moved["roots"], *shard)
 
 
-def _state(groups: Floats, links: Arrays, roots: Ints, starts: Ints) -> dict[str, Any]:
+def _state(groups: Floats, links: Arrays, roots: Ints, starts: Ints) -> Outgoing:
     """The "ends" of its links are places in "named", so that a group with many is looked up once."""
     live = np.flatnonzero(groups[:, NODES])
     outgoing = request(links["named"], starts)
-    return {"groups": groups[live], "live": live, "roots": roots, "links": links, "outgoing": outgoing}
+    return outgoing.keeping({"groups": groups[live], "live": live, "roots": roots, "links": links})
 
 
 def _halve(values: Floats) -> Ints:
@@ -106,7 +106,7 @@ def _widen(halves: Ints) -> Floats:
     return np.left_shift(halves, 32, dtype=np.uint64).view(np.float64)
 
 
-def first_state(tables: Arrays, named: Ints, starts: Ints, shard: int) -> dict[str, Any]:
+def first_state(tables: Arrays, named: Ints, starts: Ints, shard: int) -> Outgoing:
     links = {"named": named, "ends": tables["ends"], "boundaries": _halve(tables["boundaries"])}
     return _state(tables["groups"], links, np.arange(starts[shard], starts[shard + 1]), starts)
 
@@ -131,18 +131,19 @@ def _offer_moves(links: Arrays, profiles: Floats, starts: Ints, dimension: float
     return Outgoing(owners(starts, group), offers)
 
 
-def _pick_moves(received: Received, roots: Ints, starts: Ints, shard: int) -> dict[str, Any]:
+def _pick_moves(received: Received, roots: Ints, starts: Ints, shard: int) -> Outgoing:
     offers = received.read()
     order = np.lexsort((offers["tie_break"], offers["cost"], offers["group"]))
     best = order[np.diff(offers["group"][order], prepend=-1) > 0]
     to, crossed, places = roots.copy(), np.zeros((len(roots), 2)), offers["group"][best] - starts[shard]
     to[places], crossed[places] = offers["to"][best], offers["crossed"][best]
-    return set_out(to, starts, shard) | {"crossed": crossed}
+    started = set_out(to, starts, shard)
+    return started.keeping(started.kept | {"crossed": crossed})
 
 
-def _send_members(groups: Floats, live: Ints, crossed: Floats, roots: Ints, starts: Ints) -> dict[str, Any]:
+def _send_members(groups: Floats, live: Ints, crossed: Floats, roots: Ints, starts: Ints) -> Outgoing:
     members = {"root": roots[live], "group": groups, "crossed": crossed[live]}
-    return {"roots": roots, "outgoing": Outgoing(owners(starts, roots[live]), members)}
+    return Outgoing(owners(starts, roots[live]), members, kept={"roots": roots})
 
 
 def _keepers(ends: Ints, roots: Ints, starts: Ints) -> Ints:
@@ -167,7 +168,7 @@ def _absorb(
     roots: Ints,
     starts: Ints,
     shard: int,
-) -> dict[str, Any]:
+) -> Outgoing:
     joined = members.read()
     order = np.argsort(joined["group"][:, PEAK_ROW])
     into = joined["root"][order] - starts[shard]

@@ -22,7 +22,7 @@ VOTES = 2  # Further rounds move almost nothing.
 
 def fit(data: Dataset, options: AutoOptions) -> Clustering:
     """Grow the tree of clusters once, and cut it where the data supports a cut, or at `n_clusters`."""
-    grown = data.remember(f"auto-tree-{options.n_neighbors}", lambda: _grow(data, options.n_neighbors))
+    grown = data.remember(f"auto-tree-{options.n_neighbors}", lambda: grow_tree(data, options.n_neighbors))
     tree, k = grown["tree"], grown["k"]
     graph = data.graph(max(k, options.n_neighbors))
 
@@ -56,7 +56,7 @@ def fit(data: Dataset, options: AutoOptions) -> Clustering:
     )
 
 
-def _grow(data: Dataset, n_neighbors: int) -> dict[str, Any]:
+def grow_tree(data: Dataset, n_neighbors: int) -> dict[str, Any]:
     n_nodes = data.points.n_nodes
     basins = find_basins(data, n_neighbors)
     graph = basins.graph

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -81,7 +80,7 @@ def _search(
     subscriptions: Arrays,
     first_node: int,
     starts: RowIds,
-) -> dict[str, Any]:
+) -> Outgoing:
     spans, sources, n_own = state["span"].copy(), state["source"].copy(), len(lists["neighbors"])
     if news is None:
         active = np.flatnonzero(sources != NO_SOURCE)
@@ -103,11 +102,11 @@ def _search(
         "span": spans[slots],
         "source": sources[slots],
     }
-    return {
+    kept = {
         "state": {"span": spans, "source": sources},
         "counts": np.array([len(to), ties]),
-        "outgoing": Outgoing(to, fields),
     }
+    return Outgoing(to, fields).keeping(kept)
 
 
 def _take_news(news: Arrays, ghosts: RowIds, first_node: int, spans: Floats, sources: Ints) -> Ints:
