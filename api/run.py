@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from peakscale import jobs
 from peakscale.algorithms.errors import InputError
+from peakscale.estimators import estimator_class
 from peakscale.jobs import Carried, Destination, Names, Path, Result
 from peakscale.pipeline.fit import recut_model, recut_options
 from peakscale.pipeline.methods import method_named
@@ -135,9 +136,7 @@ class Run:
     @cached_property
     def estimator(self) -> Any:
         """The fit as a scikit-learn estimator."""
-        from peakscale.estimators.default import estimator_for
-
-        return estimator_for(self._model)
+        return estimator_class(self._model.method)._from_model(self._model)
 
     @property
     def plot(self) -> Plots:

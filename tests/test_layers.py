@@ -2,12 +2,48 @@ import ast
 import subprocess
 import sys
 import tomllib
+from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 IO_AND_DASK = {"dask", "distributed", "pyarrow", "fsspec", "pandas"}
+MOST_MODULES = 15
+# Lowest first. A module's room is the longest of these that its path starts with, and rooms that share a
+# line may not import each other.
+ROOMS = [
+    "algorithms/",
+    "algorithms/geometry/",
+    "algorithms/neighbors/",
+    "algorithms/auto/ algorithms/peaks/ algorithms/fuzzy/ algorithms/summaries/",
+    "pipeline/options.py",
+    "pipeline/storage/",
+    "pipeline/runtime/",
+    "pipeline/sources/",
+    "pipeline/stages/",
+    "pipeline/methods/auto/ pipeline/methods/fuzzy/",
+    "pipeline/methods/peaks/",
+    "pipeline/methods/",
+    "pipeline/results/",
+    "pipeline/",
+    "api/",
+]
+HEIGHTS = {room: height for height, line in enumerate(ROOMS) for room in line.split()}
+SOURCES = [path for top in ("api", "pipeline", "algorithms") for path in sorted((ROOT / top).rglob("*.py"))]
+
+
+def module_name(path):
+    parts = path.relative_to(ROOT).with_suffix("").parts
+    return ".".join(["peakscale", *(part for part in parts if part not in ("api", "__init__"))])
+
+
+MODULES = {module_name(path): path for path in SOURCES}
+
+
+def room_of(path):
+    return max((room for room in HEIGHTS if path.relative_to(ROOT).as_posix().startswith(room)), key=len)
 
 
 def imports_of(path):
@@ -16,23 +52,33 @@ def imports_of(path):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             assert node.level == 0, f"{path} has a relative import"
-            yield node.module
+            for name in (f"{node.module}.{alias.name}" for alias in node.names):
+                yield name if name in MODULES else node.module
 
 
-@pytest.mark.parametrize(
-    ("layer", "allowed", "banned"),
-    [
-        ("algorithms", ("peakscale.algorithms",), IO_AND_DASK),
-        ("pipeline", ("peakscale.algorithms", "peakscale.pipeline"), set()),
-    ],
-)
-def test_imports_go_downward(layer, allowed, banned):
-    files = list((ROOT / layer).rglob("*.py"))
+def test_imports_go_downward():
+    for path in SOURCES:
+        here = room_of(path)
+        for name in imports_of(path):
+            if name in MODULES and (there := room_of(MODULES[name])) != here:
+                assert HEIGHTS[there] < HEIGHTS[here], f"{path} imports {name}"
+
+
+@pytest.mark.parametrize("room", ["algorithms/", "pipeline/methods/"])
+def test_a_method_never_meets_dask_or_a_file(room):
+    files = list((ROOT / room).rglob("*.py"))
     assert files
     for path in files:
-        for name in imports_of(path):
-            assert name.split(".")[0] not in banned, f"{path} imports {name}"
-            assert not name.startswith("peakscale") or name.startswith(allowed), f"{path} imports {name}"
+        assert not {name.split(".")[0] for name in imports_of(path)} & IO_AND_DASK, path
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    needs = {name: set(imports_of(path)) & set(MODULES) - {name} for name, path in MODULES.items()}
+    assert set(TopologicalSorter(needs).static_order()) == set(MODULES)
+
+
+def test_no_folder_is_crowded():
+    assert max(Counter(path.parent for path in SOURCES).values()) <= MOST_MODULES
 
 
 def test_every_package_is_listed_for_the_wheel():

@@ -11,9 +11,12 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from peakscale import jobs
 from peakscale.algorithms.arrays import Floats
 from peakscale.algorithms.errors import InputError
+from peakscale.estimators import estimator_class
 from peakscale.graphs import as_lists, as_sparse
+from peakscale.jobs import Path
 from peakscale.pipeline.fit import fit_model, recut_model, recut_options
 from peakscale.pipeline.methods import method_named
 from peakscale.pipeline.options import Geometry, Settings
@@ -24,17 +27,17 @@ from peakscale.pipeline.results.state import in_memory
 from peakscale.pipeline.runtime.columns import Column
 from peakscale.pipeline.runtime.executor import is_dask
 from peakscale.pipeline.runtime.job import Job
+from peakscale.pipeline.runtime.resources import Resources
 from peakscale.pipeline.sources.memory import open_data
 from peakscale.pipeline.sources.source import Source
 from peakscale.pipeline.stages.neighbor_lists import lists_by_row
 from peakscale.pipeline.stages.shard import unfold
 from peakscale.pipeline.storage.store import Store, unique_name
+from peakscale.run import Run
 from peakscale.session import Scratch, deliver, session, size_of
 
 if TYPE_CHECKING:
-    from peakscale.jobs import Path
     from peakscale.report.plots import Plots
-    from peakscale.run import Run
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -68,6 +71,15 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
         with session(X, size_of(source), self.scratch) as opened:
             model = fit_model(opened.job, source, settings, method, options, weights, lists)
             return self._adopt(model, [opened.scratch], X if is_dask(X) else None, opened.job)
+
+    @classmethod
+    def _from_model(cls, model: Model) -> Self:
+        """A fitted estimator, whose parameters are those that made `model`."""
+        geometry = {name: model.settings[name] for name in Geometry.names()}
+        if not method_named(model.method).uses_graph:
+            del geometry["engine"]
+        unfitted = cls(**geometry, **model.options, random_state=model.settings["seed"])
+        return unfitted._adopt(model, [], None, None)
 
     def _adopt(self, model: Model, scratches: list[Scratch | None], lazy_input: Any, job: Job | None) -> Self:
         """With no job, the per-row attributes wait until they are asked for."""
@@ -166,12 +178,10 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
 
     def recut(self, method: str | None = None, **options: Any) -> Any:
         """A new estimator, fitted as with these options or this method, from the stored graph."""
-        from peakscale.estimators.default import estimator_for
-
         with self._model_session() as opened:
             chosen = method_named(method or self._model.method)
             model = recut_model(opened.job, self._model, chosen, recut_options(self._model, chosen, options))
-            fresh = estimator_for(model).set_params(scratch=self.scratch)
+            fresh = estimator_class(chosen.name)._from_model(model).set_params(scratch=self.scratch)
             return fresh._adopt(model, [*self._scratches, opened.scratch], self._lazy_input, opened.job)
 
     def neighbor_graph(self) -> Any:
@@ -197,14 +207,9 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
         self, path: Path, *, overwrite: bool = False, storage_options: dict[str, Any] | None = None
     ) -> Run:
         """Write a run directory. `open_run(path).estimator` gives the estimator back."""
-        from peakscale import jobs
-        from peakscale.pipeline.runtime.resources import Resources
-        from peakscale.run import Run
-
         check_is_fitted(self)
-        resources = Resources(
-            threads=None if self._scratches else 1
-        )  # What is in memory is written from here.
+        # What is in memory is written from here.
+        resources = Resources(threads=None if self._scratches else 1)
         to = jobs.Destination(Store.at(path, storage_options), overwrite, resources, progress=False)
         model = self._model.branch()
         carried = jobs.Carried(jobs.describe_input(None))

@@ -1,16 +1,12 @@
-"""The default estimator, and the estimator of each method."""
+"""The default estimator."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import ClassVar
 
-import peakscale
 from peakscale.estimators.base import Clusterer
-from peakscale.pipeline.methods import METHODS
 from peakscale.pipeline.methods.auto.options import AutoOptions
-from peakscale.pipeline.options import Geometry
-from peakscale.pipeline.results.model import Model
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -25,13 +21,3 @@ class PeakClustering(Clusterer, AutoOptions):
     """
 
     method: ClassVar[str] = "auto"
-
-
-def estimator_for(model: Model) -> Clusterer:
-    kind = getattr(peakscale, METHODS[model.method].estimator)
-    geometry = {name: model.settings[name] for name in Geometry.names()}
-    if not METHODS[model.method].uses_graph:
-        del geometry["engine"]
-    return kind(**geometry, **model.options, random_state=model.settings["seed"])._adopt(
-        model, [], None, None
-    )
