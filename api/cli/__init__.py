@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import gc
 import json
 import logging
@@ -12,7 +11,6 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -20,68 +18,13 @@ import click
 
 import peakscale
 from peakscale.algorithms.errors import PeakscaleError
-from peakscale.pipeline.methods import METHODS
-from peakscale.pipeline.options import Settings, flag_of
+from peakscale.cli.flags import INPUT, OUTPUT, GroupedCommand, flag, flags_of, method_flags, together
+from peakscale.pipeline.options import Settings
 from peakscale.pipeline.runtime.resources import Resources
 from peakscale.report.closing import closing_summary
 
-Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-
 STOPPED = "Stopped. Run the same command to resume."
 STOP_SECONDS = 2  # For an orderly stop. Any other loses no more than the tasks that were running.
-
-
-def _together(*decorators: Decorator) -> Decorator:
-    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return decorate
-
-
-def _flag(field: dataclasses.Field[Any], help: str, choices: tuple[str, ...]) -> Decorator:
-    """Unset flags stay None, so that the one default is the option's own."""
-    flag, kind = flag_of(field), field.metadata["kind"]
-    if kind is bool:
-        return click.option(f"{flag}/--no-{flag[2:]}", field.name, default=None, help=help)
-    if field.metadata["many"]:
-
-        def split(text: str) -> list[Any]:
-            return [kind(item) for item in text.split(",")]
-
-        return click.option(flag, field.name, type=split, metavar="A,B,...", help=help)
-    return click.option(flag, field.name, type=click.Choice(choices) if choices else kind, help=help)
-
-
-def _help(field: dataclasses.Field[Any]) -> str:
-    return field.metadata["help"] + ("" if field.default is None else f" Default: {field.default}.")
-
-
-def _flags_of(kind: type, *names: str) -> Decorator:
-    fields = [field for field in dataclasses.fields(kind) if not names or field.name in names]
-    return _together(*(_flag(field, _help(field), field.metadata["choices"]) for field in fields))
-
-
-def _method_flags() -> Decorator:
-    owners: dict[str, dict[str, dataclasses.Field[Any]]] = {}
-    for method in METHODS.values():
-        for field in dataclasses.fields(method.options):
-            if field.metadata["kind"] is not object:
-                owners.setdefault(field.name, {})[method.name] = field
-    flags = []
-    for fields in owners.values():
-        meanings: dict[str, list[str]] = {}
-        for method_name, field in fields.items():
-            meanings.setdefault(_help(field), []).append(method_name)
-        help = " ".join(f"[{', '.join(names)}] {text}" for text, names in meanings.items())
-        choices = tuple(
-            dict.fromkeys(choice for field in fields.values() for choice in field.metadata["choices"])
-        )
-        flags.append(_flag(next(iter(fields.values())), help, choices))
-    return _together(
-        click.option("--method", type=click.Choice(list(METHODS)), help="Default: auto."), *flags
-    )
 
 
 def _names(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
@@ -91,22 +34,35 @@ def _names(context: click.Context, parameter: click.Parameter, values: tuple[str
 
 
 _inputs = click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
-_features = click.option(
+_features = flag(
     "--features",
+    topic=INPUT,
     multiple=True,
     callback=_names,
     metavar="A,B,'X*'",
     help="Number columns, patterns, or one vector column.",
 )
-_carried = _together(
-    click.option("--id", metavar="COL", help="A column that names each row. It is copied to the labels."),
-    click.option(
-        "--keep", multiple=True, callback=_names, metavar="A,B", help="More columns to copy to the labels."
+_carried = together(
+    flag(
+        "--id", topic=INPUT, metavar="COL", help="A column that names each row. It is copied to the labels."
+    ),
+    flag(
+        "--keep",
+        topic=INPUT,
+        multiple=True,
+        callback=_names,
+        metavar="A,B",
+        help="More columns to copy to the labels.",
     ),
 )
-_output = _together(
-    click.option("-o", "--output", required=True, metavar="DIR", help="The folder or URL to write."),
-    click.option("--overwrite", is_flag=True, help="Replace a finished run, once the new one is complete."),
+_output = together(
+    flag("-o", "--output", topic=OUTPUT, required=True, metavar="DIR", help="The folder or URL to write."),
+    flag(
+        "--overwrite",
+        topic=OUTPUT,
+        is_flag=True,
+        help="Replace a finished run, once the new one is complete.",
+    ),
 )
 
 
@@ -124,34 +80,34 @@ def commands() -> None:
     """Find the clusters in a table or a set of embeddings of any size."""
 
 
-@commands.command()
-@_together(_inputs, _output, _features, _carried, _flags_of(Settings), _flags_of(Resources), _method_flags())
+@commands.command(cls=GroupedCommand)
+@together(_inputs, _output, _features, _carried, flags_of(Settings), flags_of(Resources), method_flags())
 def fit(inputs: tuple[str, ...], output: str, **options: Any) -> None:
     """Cluster the rows of Parquet, CSV or .npy files. Run it again to resume."""
     options = _given(options)
     _close(peakscale.fit(list(inputs), output, **options), output)
 
 
-@commands.command()
-@_together(click.argument("run"), _output, _flags_of(Resources), _method_flags())
+@commands.command(cls=GroupedCommand)
+@together(click.argument("run"), _output, flags_of(Resources), method_flags())
 def recut(run: str, output: str, **options: Any) -> None:
     """Get another answer from a run's stored graph."""
     options = _given(options)
     _close(peakscale.open_run(run).recut(output, **options), output)
 
 
-@commands.command()
-@_together(click.argument("run"), _inputs, _output, _features, _carried)
-@_together(_flags_of(Settings, "invalid_rows"), _flags_of(Resources))
+@commands.command(cls=GroupedCommand)
+@together(click.argument("run"), _inputs, _output, _features, _carried)
+@together(flags_of(Settings, "invalid_rows"), flags_of(Resources))
 def predict(run: str, inputs: tuple[str, ...], output: str, **options: Any) -> None:
     """Label new rows with a run's clusters."""
     options = _given(options)
     _close(peakscale.open_run(run).predict(list(inputs), output, **options), output)
 
 
-@commands.command()
-@_together(_inputs, _features, _carried, _flags_of(Settings), _method_flags())
-@_flags_of(Resources, "workers", "threads", "memory_limit")
+@commands.command(cls=GroupedCommand)
+@together(_inputs, _features, _carried, flags_of(Settings), method_flags())
+@flags_of(Resources, "workers", "threads", "memory_limit")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def plan(inputs: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Show a fit's shards, memory and disk, before any work."""
@@ -161,7 +117,7 @@ def plan(inputs: tuple[str, ...], as_json: bool, **options: Any) -> None:
     click.echo(json.dumps(planned, indent=2) if as_json else describe_plan(planned))
 
 
-@commands.command()
+@commands.command(cls=GroupedCommand)
 @click.argument("run")
 @click.option(
     "--truth", required=True, metavar="COL", help="The true labels: a kept column, or one of the input's."
@@ -175,8 +131,8 @@ def score(run: str, truth: str, as_json: bool) -> None:
     click.echo(json.dumps(scores, indent=2) if as_json else "\n".join(lines))
 
 
-@commands.command()
-@_together(_output, _flags_of(Resources))
+@commands.command(cls=GroupedCommand)
+@together(_output, flags_of(Resources))
 @click.option("--rows", type=click.IntRange(1000, 10_000_000), default=50_000, show_default=True)
 def demo(output: str, rows: int, **options: Any) -> None:
     """Make a Parquet data set of odd shapes, and cluster it."""

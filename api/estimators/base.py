@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+from numpy.random import RandomState
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -19,7 +20,7 @@ from peakscale.graphs import as_lists, as_sparse
 from peakscale.jobs import Path
 from peakscale.pipeline.fit import fit_model, recut_model, recut_options
 from peakscale.pipeline.methods import method_named
-from peakscale.pipeline.options import Geometry, Settings
+from peakscale.pipeline.options import Geometry, Settings, option
 from peakscale.pipeline.predict import map_rows, predict_rows
 from peakscale.pipeline.results.model import Model
 from peakscale.pipeline.results.overview import overview
@@ -42,15 +43,14 @@ if TYPE_CHECKING:
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Clusterer(ClusterMixin, BaseEstimator, Geometry):
-    """A subclass is a dataclass that names its method, and inherits that method's options.
-
-    `scratch` is where a fit on Dask keeps its state: a folder or URL that every worker can reach.
-    """
+    """A subclass is a dataclass that names its method, and inherits that method's options."""
 
     method: ClassVar[str]
 
-    random_state: Any = 0
-    scratch: str | None = None
+    random_state: int | RandomState | None = option(0, object, "The same seed gives the same labels.")  # noqa: RUF009
+    scratch: str | None = option(
+        None, str, "Where a fit on Dask keeps its state: a folder or URL that every worker can reach."
+    )
 
     def fit(self, X: Any, y: Any = None, *, graph: Any = None) -> Self:
         """Cluster NumPy, pandas, Polars, Arrow or Dask data. `y` is ignored.
@@ -126,7 +126,6 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
 
     @property
     def labels_(self) -> Any:
-        """Each row's cluster; 0 is the largest."""
         return self._per_row("cluster")
 
     @property
@@ -135,7 +134,6 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
 
     @property
     def strength_(self) -> Any:
-        """How firmly each row belongs to its cluster, from 0 to 1."""
         return self._per_row("strength")
 
     @property
@@ -144,7 +142,6 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
 
     @property
     def delta_(self) -> Any:
-        """Each row's distance to its nearest denser row."""
         return self._per_row("delta")
 
     def _open_new(self, X: Any) -> Source:

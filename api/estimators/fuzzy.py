@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from peakscale.algorithms.arrays import Floats
 from peakscale.algorithms.errors import InputError
 from peakscale.estimators.base import Clusterer
+from peakscale.estimators.docstrings import CENTER_ATTRIBUTES, CMEANS_ATTRIBUTES, Entry, documented
 from peakscale.pipeline.methods.fuzzy import fcm
 from peakscale.pipeline.methods.fuzzy.options import AmmfDsdOptions, FcmOptions
 from peakscale.pipeline.results.model import Model
@@ -34,7 +35,6 @@ class FuzzyCenters(Clusterer):
 
     @property
     def membership_(self) -> Any:
-        """Each fitted row's membership of each cluster. The matrix is made when it is first asked for."""
         check_is_fitted(self)
         if "membership_" not in self._delivered:
             points, found = self._model.points, self._model.clustering
@@ -59,6 +59,7 @@ class FuzzyCenters(Clusterer):
         return self._map_rows(X, "membership", fcm.all_memberships, found.per_cluster, found.details)
 
 
+@documented(*CMEANS_ATTRIBUTES)
 @dataclass(kw_only=True, repr=False, eq=False)
 class FuzzyCMeans(FuzzyCenters, FcmOptions):
     """Fuzzy c-means (Bezdek, 1981): round clusters, with each row's membership of each.
@@ -67,10 +68,6 @@ class FuzzyCMeans(FuzzyCenters, FcmOptions):
     learnt from a sample: a spread-out start (`init`), the count (`n_clusters`) and the fuzziness (`m`).
     An iteration is one pass over the rows, at rows x clusters x features operations, and holds no matrix
     of rows by clusters.
-
-    After `fit`: `labels_`, `strength_` and `membership_` per row, in the form of the input;
-    `cluster_centers_`, `m_`, `n_iter_`, `objective_`, `partition_coefficient_` (1 is crisp) and `xie_beni_`
-    (lower is better).
     """
 
     method: ClassVar[str] = "fcm"
@@ -80,6 +77,11 @@ class FuzzyCMeans(FuzzyCenters, FcmOptions):
         return self._fit(X, None if sample_weight is None else _checked_weights(sample_weight))
 
 
+@documented(
+    *CENTER_ATTRIBUTES,
+    Entry("r_", "float", "The `r` that was used."),
+    Entry("silhouette_", "float", "The silhouette of the clusters that were chosen."),
+)
 @dataclass(kw_only=True, repr=False, eq=False)
 class AMMFDSD(Clusterer, AmmfDsdOptions):
     """Fuzzy c-medoids on a density-sensitive distance (Wang, Wang and Du): clusters of any shape.
@@ -89,9 +91,6 @@ class AMMFDSD(Clusterer, AmmfDsdOptions):
     centres and the count are chosen on a sample, joined by shortest paths through all the rows, so time
     and memory grow about in step with the rows. The paper's own settings are `seeding="max-min"`,
     `count_search="bounded"` and a given `r`.
-
-    After `fit`: `labels_` and `strength_` per row, in the form of the input; `n_clusters_`,
-    `center_indices_`, `cluster_centers_`, `r_`, `silhouette_` and `n_iter_`.
     """
 
     method: ClassVar[str] = "ammf-dsd"

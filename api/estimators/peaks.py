@@ -6,11 +6,19 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from peakscale.estimators.base import Clusterer
+from peakscale.estimators.docstrings import (
+    CMEANS_ATTRIBUTES,
+    DENSITY_ATTRIBUTES,
+    PER_CLUSTER,
+    Entry,
+    documented,
+)
 from peakscale.estimators.fuzzy import FuzzyCenters
 from peakscale.pipeline.methods.peaks.options import AdpcOptions, DpcFcmOptions, DpcOptions
 from peakscale.pipeline.results.model import Model
 
 
+@documented(*DENSITY_ATTRIBUTES)
 @dataclass(kw_only=True, repr=False, eq=False)
 class DPC(Clusterer, DpcOptions):
     """Clustering by density peaks (Rodriguez and Laio, Science 344, 2014).
@@ -22,15 +30,14 @@ class DPC(Clusterer, DpcOptions):
 
     `density` is "gaussian" or "cutoff" within `dc`, or "knn". The first two sum over all pairs of up to
     32,768 distinct rows, and beyond that over a weighted sample, so time grows in step with the rows;
-    `details_["density_error"]` is then a typical row's relative standard error.
-
-    After `fit`: `labels_`, `is_noise_`, `strength_`, `density_` and `delta_` per row, in the form of the
-    input; `n_clusters_`, `cluster_sizes_`, `center_indices_`, and `details_` with the density and its `dc`.
+    `details_["density_error"]` is then a typical row's relative standard error. `details_` also
+    names the density and its `dc`.
     """
 
     method: ClassVar[str] = "dpc"
 
 
+@documented(*DENSITY_ATTRIBUTES)
 @dataclass(kw_only=True, repr=False, eq=False)
 class ADPC(Clusterer, AdpcOptions):
     """Density peaks that pick their own centres (Xu, Xie, Zhang and Zhang).
@@ -39,14 +46,17 @@ class ADPC(Clusterer, AdpcOptions):
     density x delta. Candidates with no valley between them form one cluster; with `separation`, the paper's
     one global distance thins them instead. Clusters then grow by neighbour vote. `n_neighbors` follows by
     default from the dimensions that the rows span. It costs the neighbour graph and a few passes over it.
-
-    After `fit`: `labels_`, `strength_`, `density_` and `delta_` per row, in the form of the input;
-    `n_clusters_`, `cluster_sizes_`, `center_indices_`, and `details_` with `n_neighbors`. No row is noise.
+    No row is noise.
     """
 
     method: ClassVar[str] = "adpc"
 
 
+@documented(
+    *DENSITY_ATTRIBUTES,
+    *CMEANS_ATTRIBUTES,
+    Entry("seed_indices_", PER_CLUSTER, "The row from which each cluster's centre started."),
+)
 @dataclass(kw_only=True, repr=False, eq=False)
 class DPCFCM(FuzzyCenters, DpcFcmOptions):
     """Fuzzy c-means that starts from density peaks (Ren and Zhang).
@@ -54,9 +64,6 @@ class DPCFCM(FuzzyCenters, DpcFcmOptions):
     The peaks are DPC's, on the self-tuned distance sqrt(1 - exp(-d^2 / (s_i s_j))) d, where s is a row's
     distance to its `scale_neighbor`-th neighbour. With no `n_clusters` they also give the count. It costs
     a `DPC` and then the iterations of a `FuzzyCMeans`, whose options mean the same here.
-
-    After `fit`: the attributes of `FuzzyCMeans`; `density_` and `delta_` per row; and `seed_indices_`, the
-    row from which each cluster's centre started.
     """
 
     method: ClassVar[str] = "dpc-fcm"
