@@ -37,7 +37,7 @@ from peakscale.pipeline.sources.source import Source
 from peakscale.pipeline.stages.dataset import LABEL_COLUMNS
 from peakscale.pipeline.stages.scan import Layout
 from peakscale.pipeline.stages.shard import unfold
-from peakscale.pipeline.storage.filesystems import NO_ROOM, disk_full
+from peakscale.pipeline.storage.filesystems import NO_ROOM, DiskFullError
 from peakscale.pipeline.storage.store import Store
 from peakscale.report.page import render_report
 
@@ -133,7 +133,7 @@ def fit_files(
     method = method_named(method_name)
     options = method.checked_options(given)
     refuse_count(options, source.n_rows)
-    refuse_output_inside(source, to.root.url)
+    refuse_output_inside(source, to.root.url, to.root.options)
     plan = plan_job(source, settings, method, options)
 
     def work(job: Job) -> Result:
@@ -146,7 +146,7 @@ def fit_files(
 def predict_files(
     to: Destination, model: Model, model_key: Any, source: Source, id: str | None, invalid_rows: str
 ) -> None:
-    refuse_output_inside(source, to.root.url)
+    refuse_output_inside(source, to.root.url, to.root.options)
 
     def work(job: Job) -> Result:
         layout, values = predict_rows(job, model, source, invalid_rows)
@@ -193,9 +193,10 @@ def run_job(to: Destination, identity: Any, work: Callable[[Job], Result], plan:
                     with draft.rebuilding():
                         job = Job(executor, draft.work, progress)
                         _publish(draft, job, work(job), started)
-    except OSError as error:
-        if error.errno in NO_ROOM:
-            raise disk_full(to.root.url) from None
+    except (DiskFullError, OSError) as error:
+        if not isinstance(error, OSError) or error.errno in NO_ROOM:
+            message = f"the disk that holds {to.root.url} is full. Free some space and run the job again."
+            raise DiskFullError(message) from None
         raise
 
 

@@ -179,12 +179,12 @@ def _put_in_place(root: Store, work: Store, labels: list[str], files: list[str])
         root.guard()
         os.replace(work.path(SUMMARY), root.path(SUMMARY))
     else:
-        root.copy_in(work, SUMMARY, SUMMARY)
+        root.write_bytes(SUMMARY, work.read_bytes(SUMMARY))
         work.remove([SUMMARY])
 
 
 def _refuse_occupied(root: Store, overwrite: bool) -> None:
-    if root.files.is_file(root.url):
+    if root.holds(""):
         raise InputError(f"the output {root.url} is a file. Name a folder.")
     names = root.names()
     state = root.child("state").names() if "state" in names else []

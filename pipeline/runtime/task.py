@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import importlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from peakscale.algorithms.errors import JobError
 from peakscale.pipeline.runtime.columns import is_record, leaves, load, map_leaves
 from peakscale.pipeline.runtime.shuffle import Outgoing, Relays, post
+from peakscale.pipeline.storage.filesystems import NO_ROOM, DiskFullError
 from peakscale.pipeline.storage.store import ArrayWriter, Store, array_writer
 
 INLINE_BYTES = 8192  # Smaller results travel in the receipt, and cost no file.
@@ -48,10 +47,8 @@ class Task:
             result = self.function(*computed, *map(load, self.arguments))
             return [self._keep(part) for part in (result if isinstance(result, Iterator) else [result])]
         except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT) and self.store is not None:
-                raise JobError(
-                    f"the disk that holds {self.store.url} is full. Free some space and run the job again."
-                ) from None
+            if error.errno in NO_ROOM and self.store is not None:
+                raise DiskFullError from None
             raise
 
     def _keep(self, result: Any) -> dict[str, Any]:

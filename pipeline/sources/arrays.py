@@ -22,7 +22,7 @@ from peakscale.pipeline.sources.numbers import (
     first_invalid,
 )
 from peakscale.pipeline.sources.source import Source
-from peakscale.pipeline.storage.inputs import InputFile, LocalDisk
+from peakscale.pipeline.storage.inputs import InputFile
 
 _PIECE_VALUES = 1 << 23  # 32 MB of float32.
 
@@ -140,7 +140,7 @@ class NpyPiece:
 
 
 def _map(file: InputFile) -> Array:
-    if not isinstance(file.store, LocalDisk):
+    if not file.store.is_local:
         raise InputError(f"{file.name}: .npy files are memory-mapped, so copy it to a disk or use Parquet.")
     with file.open("It must be a complete .npy file of numbers, not of Python objects."):
         return np.lib.format.open_memmap(file.path, mode="r")

@@ -1,104 +1,107 @@
-"""The few file operations that a store needs, on a disk or through fsspec."""
+"""fsspec, for inputs and outputs alike, with the differences between its file systems evened out."""
 
 from __future__ import annotations
 
 import errno
+import glob
+import io
 import os
 import re
-import shutil
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from peakscale.algorithms.errors import InputError, JobError, PeakscaleError
+import fsspec
 
+from peakscale.algorithms.errors import JobError, PeakscaleError
+from peakscale.pipeline.storage.credentials import is_url, safe_reason, without_credentials
+
+# These have no real folders, and show a file only once it is whole.
+OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "memory"}
+# Their copy is whole when the call returns. Azure's has only begun, and most others have none.
+COPYING_STORES = {"s3", "s3a", "gs", "gcs"}
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+ABSENT = (FileNotFoundError, NotADirectoryError)
+
+Details = dict[str, Any]  # What fsspec tells of a path: at least "type" and "size".
 
 
-def disk_full(url: str) -> JobError:
-    return JobError(f"the disk that holds {url} is full. Free some space and run the job again.")
+class DiskFullError(JobError):
+    def __init__(self, message: str = "the disk is full. Free some space and run the job again.") -> None:
+        super().__init__(message)
 
 
-def refuse_unsafe_url(url: str) -> None:
-    """A run's URL appears in messages and summaries, and fsspec would delete all that a wildcard matches."""
-    if re.search(r"://[^/]*:.*@|\?.*=", url):
-        raise InputError(
-            "the run's URL holds credentials. Pass them in the environment or in storage_options instead."
-        )
-    if re.search(r"[*?[]", url):
-        raise InputError(f"{url} has one of * ? [ in its name, which an object store takes as a wildcard.")
+def absolute(location: str) -> str:
+    """A URL as it is. A local path comes with forward slashes, on Windows too, so that it splits alike."""
+    location = re.sub(r"^(file|local)://(/(?=[A-Za-z]:))?", "", location)
+    if is_url(location):
+        return location
+    path = _with_slashes(os.path.expanduser(location))
+    # After a link, ".." leads to the target's parent, which abspath does not know.
+    return _with_slashes(os.path.realpath(path) if ".." in path.split("/") else os.path.abspath(path))
 
 
-class LocalFiles:
-    """Needs no fsspec, whose import takes longer than a small job's writes."""
-
-    def names(self, folder: str) -> list[str]:
-        return os.listdir(folder)
-
-    def is_file(self, path: str) -> bool:
-        return os.path.isfile(path)
-
-    def open(self, path: str, mode: str) -> Any:
-        import pyarrow as pa
-
-        return pa.OSFile(os.fsencode(path), mode)
-
-    def read(self, path: str, start: int = 0, end: int | None = None) -> bytes:
-        with open(path, "rb") as file:
-            file.seek(start)
-            return file.read(-1 if end is None else end - start)
-
-    def write(self, path: str, content: bytes) -> None:
-        folder, name = os.path.split(path)
-        draft = f"{folder}/.{name}.draft"
-        with open(draft, "wb") as file:
-            file.write(content)
-        os.replace(draft, path)
-
-    def version(self, path: str) -> str | None:
-        return None
-
-    def write_if(self, path: str, content: bytes, exists: bool, version: str | None) -> None:
-        if exists:
-            return self.write(path, content)
-        with open(path, "xb") as file:
-            file.write(content)
-
-    def clone(self, source: LocalFiles | RemoteFiles, path: str, new_path: str) -> bool:
-        """Copy without moving the bytes, if that can be done."""
-        if isinstance(source, LocalFiles):
-            self.remove([new_path])  # It may be a link to `path`, which writing to it would empty.
-            with suppress(OSError):
-                os.link(path, new_path)
-                return True
-        return False
-
-    def remove(self, paths: list[str]) -> None:
-        for path in paths:
-            with suppress(FileNotFoundError):
-                os.unlink(path)
-
-    def remove_tree(self, folder: str) -> None:
-        # A cancelled task may add a file meanwhile, and NFS keeps those that a worker still has open.
-        for _ in range(3):
-            shutil.rmtree(folder, ignore_errors=True)
+def _with_slashes(path: str) -> str:
+    return path.replace(os.sep, "/")
 
 
-class RemoteFiles:
-    """An absent file raises FileNotFoundError. Any other failure is a JobError with no secret in it."""
+class FileSystem:
+    """The file system that holds `location`. It connects at its first use, in whichever process."""
 
-    def __init__(self, url: str, options: dict[str, Any]) -> None:
-        import fsspec
+    def __init__(self, location: str, options: Mapping[str, Any] | None = None) -> None:
+        self._location, self.options = absolute(location), dict(options or {})
+        self.is_local = not is_url(self._location)
+        self.protocol = "file" if self.is_local else location.partition("://")[0]
+        self.is_object_store = self.protocol in OBJECT_STORES
+        self.is_s3 = self.protocol in ("s3", "s3a")
+        self._thread = threading.local()  # An SFTP connection, for one, cannot be shared.
 
-        self._url, self._options = url, options
-        with self._reporting():
-            # Other processes write here, so a cached listing would be stale.
-            self._system = fsspec.core.url_to_fs(url, **{**options, "use_listings_cache": False})[0]
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FileSystem, (self._location, self.options)
+
+    def _connect(self) -> tuple[Any, str]:
+        if self.is_local:
+            return fsspec.filesystem("file"), self._location
+        # Other processes write here, so a cached listing would be stale. Not all take this option.
+        uncached = {"use_listings_cache": False} if self.is_object_store else {}
+        system, root = fsspec.url_to_fs(self._location, **self.options | uncached)
+        system.invalidate_cache()
+        return system, root
+
+    @property
+    def system(self) -> Any:
+        if not hasattr(self._thread, "system"):
+            self._thread.system = self._connect()[0]
+        return self._thread.system
+
+    @cached_property
+    def root(self) -> str:
+        """The location, as a path within the file system."""
+        return self._connect()[1]
+
+    def locate(self, path: str) -> str:
+        """The path's URL, free of credentials."""
+        if self.is_local:
+            return path
+        server = without_credentials(self._location).rstrip("/").removesuffix(self.root.rstrip("/"))
+        if path.startswith("/") and urlsplit(server).netloc:  # fsspec would leave the host out.
+            return server + path
+        return without_credentials(self.system.unstrip_protocol(path))
+
+    def resolve(self, path: str) -> str:
+        return _with_slashes(os.path.realpath(path)) if self.is_local else self.locate(path)
+
+    def reason(self, error: Exception) -> str:
+        if isinstance(error, ImportError) and self.is_s3:
+            return 's3fs is not installed. Install peakscale with its "s3" extra'
+        return safe_reason(error, "" if self.is_local else self._location, self.options)
 
     @contextmanager
-    def _reporting(self, *expected: type[Exception]) -> Iterator[None]:
+    def reporting(self, *expected: type[Exception]) -> Iterator[None]:
+        """Turn any other failure into a JobError with no secret in it."""
         try:
             yield
         except (PeakscaleError, MemoryError):
@@ -106,85 +109,75 @@ class RemoteFiles:
         except Exception as error:  # Each file system has exception classes of its own.
             if isinstance(error, expected):
                 raise
+            if isinstance(error, OSError) and error.errno in NO_ROOM:
+                raise DiskFullError from None
             # Not chained: the original's text may hold credentials.
-            raise JobError(f"cannot use {self._url}: {self._reason(error)}.") from None
+            shown = without_credentials(self._location)
+            raise JobError(f"cannot use {shown}: {self.reason(error)}.") from None
 
-    def _reason(self, error: Exception) -> str:
-        from peakscale.pipeline.storage.inputs import _strings, without_credentials
+    def details(self, path: str) -> Details:
+        self.system.invalidate_cache(path)
+        return self.system.info(path)
 
-        if isinstance(error, ImportError) and urlsplit(self._url).scheme == "s3":
-            return 's3fs is not installed. Install peakscale with its "s3" extra'
-        reason = re.sub(r"\w+://[^\s'\"]+", lambda url: without_credentials(url.group()), str(error))
-        keys = [value for name, value in os.environ.items() if re.match("AWS_.*(KEY|TOKEN)", name)]
-        for secret in sorted((*_strings(self._options), *keys), key=len, reverse=True):
-            if len(secret) > 3 and without_credentials(secret) == secret and "://" in secret:
-                continue  # An endpoint, which the user needs to see.
-            reason = reason.replace(secret, "***") if len(secret) > 3 else reason
-        return " ".join(reason.split())[:300].rstrip(".") or type(error).__name__
+    def entries(self, folder: str) -> dict[str, Details]:
+        self.system.invalidate_cache(folder)
+        listed = {entry["name"].rstrip("/"): entry for entry in self.system.ls(folder, detail=True)}
+        listed.pop(folder, None)
+        return listed
 
-    def names(self, folder: str) -> list[str]:
-        with self._reporting(FileNotFoundError):
-            paths = [path.rstrip("/") for path in self._system.ls(folder, detail=False)]
-        own = self._system._strip_protocol(folder)
-        return [path.rsplit("/", 1)[-1] for path in paths if path != own]
+    def glob(self, pattern: str) -> dict[str, Details]:
+        if self.is_local:  # fsspec does not follow links to folders.
+            return {_with_slashes(path): {"type": "link"} for path in glob.glob(pattern, recursive=True)}
+        return self.system.glob(pattern, detail=True)
 
-    def is_file(self, path: str) -> bool:
-        # fsspec's own `isfile` answers False to any failure.
-        with suppress(FileNotFoundError), self._reporting(FileNotFoundError):
-            return bool(self._system.info(path)["type"] == "file")
+    def open(self, path: str, mode: str = "rb", **options: Any) -> Any:
+        if self.is_local:
+            import pyarrow as pa
+
+            return pa.OSFile(os.fsencode(path), mode)  # Arrow uses it without Python's lock.
+        if self.protocol == "memory" and mode == "rb":  # Its readers would share one position.
+            return io.BytesIO(self.system.cat_file(path))
+        return self.system.open(path, mode, **options)
+
+    def open_reporting(self, path: str, mode: str) -> Any:
+        reporting = partial(self.reporting, *(ABSENT if mode == "rb" else ()))
+        with reporting():
+            file = self.open(path, mode)
+        return file if self.is_local else _ReportingFile(file, reporting)
+
+    def write(self, path: str, content: bytes, **condition: str) -> None:
+        """A reader sees all of the content or none."""
+        with self.reporting():
+            if self.is_object_store:
+                self.system.pipe_file(path, content, **condition)
+            else:
+                folder, _, name = path.rpartition("/")
+                draft = f"{folder}/.{name}.draft"
+                self.system.pipe_file(draft, content)
+                (os.replace if self.is_local else self.system.mv)(draft, path)
+
+    def clone(self, source: FileSystem, path: str, new_path: str) -> bool:
+        """Copy without moving the bytes, if that can be done."""
+        if self.is_local and source.is_local:
+            self.remove(new_path)  # It may be a link to `path`, which writing to it would empty.
+            with suppress(OSError):
+                os.link(path, new_path)
+                return True
+        with self.reporting(FileNotFoundError):
+            if self.protocol in COPYING_STORES and source.system is self.system:
+                self.system.cp_file(path, new_path)
+                return True
         return False
 
-    def open(self, path: str, mode: str) -> Any:
-        reporting = partial(self._reporting, *([FileNotFoundError] if "r" in mode else []))
-        with reporting():
-            return _RemoteFile(self._system.open(path, mode), reporting)
-
-    def read(self, path: str, start: int = 0, end: int | None = None) -> bytes:
-        with self._reporting(FileNotFoundError):
-            try:
-                return self._system.cat_file(path, **({} if end is None else {"start": start, "end": end}))
-            except OSError as error:
-                if error.errno == errno.EINVAL and start >= self._system.size(path):  # S3's InvalidRange.
-                    return b""
-                raise
-
-    def write(self, path: str, content: bytes) -> None:
-        with self._reporting():
-            self._system.pipe_file(path, content)
-
-    def version(self, path: str) -> str | None:
-        if "s3" not in self._system.protocol:
-            return None
-        with self._reporting(FileNotFoundError):
-            return self._system.info(path, refresh=True).get("ETag")
-
-    def write_if(self, path: str, content: bytes, exists: bool, version: str | None) -> None:
-        """Fail unless the file is still absent, or still at `version` where the store has versions."""
-        condition = ({"IfMatch": version} if version else {}) if exists else {"mode": "create"}
-        with self._reporting():
-            self._system.pipe_file(path, content, **condition)
-
-    def clone(self, source: LocalFiles | RemoteFiles, path: str, new_path: str) -> bool:
-        if not (isinstance(source, RemoteFiles) and source._system is self._system):
-            return False
-        with self._reporting(FileNotFoundError):
-            self._system.cp_file(path, new_path)
-        return True
-
-    def remove(self, paths: list[str]) -> None:
-        try:
-            with self._reporting(FileNotFoundError):
-                self._system.rm(paths)
-        except FileNotFoundError:  # Some file systems stop at the first that is absent.
-            for path in paths if len(paths) > 1 else ():
-                self.remove([path])
-
-    def remove_tree(self, folder: str) -> None:
-        with suppress(FileNotFoundError), self._reporting(FileNotFoundError):
-            self._system.rm(folder, recursive=True)
+    def remove(self, path: str | list[str], recursive: bool = False) -> None:
+        with suppress(*ABSENT), self.reporting(*ABSENT):
+            self.system.rm(path, recursive=recursive)
 
 
-class _RemoteFile:
+LocalFiles = FileSystem  # The name under which benchmarks/faults.py counts file operations.
+
+
+class _ReportingFile:
     """Reports a failed request as its file system does, so that it is not taken for a damaged file."""
 
     def __init__(self, file: Any, reporting: Callable[[], Any]) -> None:
@@ -193,9 +186,3 @@ class _RemoteFile:
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._file, name)
         return self._reporting()(member) if name in ("read", "write", "flush", "close") else member
-
-    def __enter__(self) -> _RemoteFile:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()

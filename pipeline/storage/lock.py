@@ -105,7 +105,7 @@ class _Lease:
     def _read(self) -> tuple[bytes | None, str | None]:
         try:
             # The version first: if the file changes in between, a write on that condition fails.
-            version = self._state.files.version(self._state.path(LEASE))
+            version = self._state.version(LEASE)
             return self._state.read_bytes(LEASE), version
         except FileNotFoundError:
             return None, None
@@ -118,8 +118,8 @@ class _Lease:
         self._renewals += 1
         content = json.dumps(self._holder | {"renewals": self._renewals}).encode()
         try:
-            self._state.files.write_if(self._state.path(LEASE), content, lease is not None, version)
-        except (JobError, FileExistsError):
+            self._state.write_if(LEASE, content, lease is not None, version)
+        except JobError:
             now = self._read()[0]
             if now == lease:
                 raise

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import mmap
 import os
+import re
 import shutil
 import threading
 import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,8 +22,8 @@ import numpy as np
 import xxhash
 
 from peakscale.algorithms.arrays import Array
-from peakscale.algorithms.errors import DamagedStateError
-from peakscale.pipeline.storage.filesystems import LocalFiles, RemoteFiles, refuse_unsafe_url
+from peakscale.algorithms.errors import DamagedStateError, InputError
+from peakscale.pipeline.storage.filesystems import ABSENT, FileSystem, absolute
 
 REMOTE_CACHE_BYTES = 256 << 20  # Iterative methods read the same shard again and again.
 REMOTE_REQUESTS = 16  # At once: an object store is slow to answer, but answers many.
@@ -43,10 +44,18 @@ class Store:
 
     @classmethod
     def at(cls, url: str | os.PathLike[str], options: dict[str, Any] | None = None) -> Store:
-        location = os.fspath(url).removeprefix("file://")
-        if "://" not in location:  # Workers have working directories of their own.
-            return cls(os.path.abspath(os.path.expanduser(location)))
-        refuse_unsafe_url(location)
+        location = absolute(os.fspath(url))  # Workers have working directories of their own.
+        if "://" not in location:
+            return cls(location)
+        # The URL appears in messages and summaries, and fsspec would delete all that a wildcard matches.
+        if re.search(r"://[^/]*:.*@|\?.*=", location):
+            raise InputError(
+                "the run's URL holds credentials. Pass them in the environment or in storage_options instead."
+            )
+        if re.search(r"[*?[]", location):
+            raise InputError(
+                f"{url} has one of * ? [ in its name, which an object store takes as a wildcard."
+            )
         return cls(location.rstrip("/"), options or {})
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -57,8 +66,12 @@ class Store:
         return "://" not in self.url
 
     @cached_property
-    def files(self) -> LocalFiles | RemoteFiles:
-        return LocalFiles() if self.is_local else RemoteFiles(self.url, self.options)
+    def files(self) -> FileSystem:
+        return FileSystem(self.url, self.options)
+
+    def _inner(self, name: str) -> str:
+        with self.files.reporting():
+            return f"{self.files.root}/{name}"
 
     def path(self, name: str) -> str:
         return f"{self.url}/{name}"
@@ -67,58 +80,94 @@ class Store:
         return Store(self.path(name), self.options, self.guard)
 
     def create(self) -> None:
-        if self.is_local:
-            os.makedirs(self.url, exist_ok=True)
+        if not self.files.is_object_store:
+            with self.files.reporting():
+                self.files.system.makedirs(self.files.root, exist_ok=True)
 
     def names(self) -> list[str]:
-        try:
-            return sorted(self.files.names(self.url))
-        except (FileNotFoundError, NotADirectoryError):
-            return []
+        with suppress(*ABSENT), self.files.reporting(*ABSENT):
+            return sorted(path.rpartition("/")[2] for path in self.files.entries(self.files.root))
+        return []
 
     def holds(self, name: str) -> bool:
-        return self.files.is_file(self.path(name))
+        """Whether `name` is a file. With no name, whether this folder is one instead."""
+        # fsspec's own `isfile` answers False to any failure.
+        with suppress(*ABSENT), self.files.reporting(*ABSENT):
+            return bool(self.files.details(self._inner(name).rstrip("/"))["type"] == "file")
+        return False
 
-    def open(self, name: str, mode: str) -> IO[bytes]:
+    @contextmanager
+    def open(self, name: str, mode: str) -> Iterator[IO[bytes]]:
+        with closing(self.open_unmanaged(name, mode)) as file:
+            yield file
+
+    def open_unmanaged(self, name: str, mode: str) -> IO[bytes]:
         if "w" in mode:
-            self._before_writing(name)
-        return self.files.open(self.path(name), mode)
+            self.guard()
+            if (written := _written.get()) is not None:
+                written.append(name)
+        return self.files.open_reporting(self._inner(name), mode)
 
-    def _before_writing(self, name: str) -> None:
-        self.guard()
-        if (written := _written.get()) is not None:
-            written.append(name)
-
-    def read_bytes(self, name: str) -> bytes:
-        return self.files.read(self.path(name))
+    def read_bytes(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
+        with self.files.reporting(*ABSENT):
+            try:
+                return self.files.system.cat_file(self._inner(name), start=start, end=end)
+            except Exception:
+                if start and start >= self.files.details(self._inner(name))["size"]:
+                    return b""  # Object stores refuse a range that lies past the end.
+                raise
 
     def write_bytes(self, name: str, content: bytes) -> None:
         """Write so that a reader sees all of the content or none."""
         self.guard()
-        self.files.write(self.path(name), content)
+        self.files.write(self._inner(name), content)
+
+    def version(self, name: str) -> str | None:
+        """What `write_if` can set as its condition. Only S3 takes one."""
+        with self.files.reporting(*ABSENT):
+            return self.files.details(self._inner(name)).get("ETag") if self.files.is_s3 else None
+
+    def write_if(self, name: str, content: bytes, exists: bool, version: str | None) -> None:
+        """Fail unless the file is still absent, or still at `version` where the store has versions."""
+        if exists:
+            return self.files.write(self._inner(name), content, **({"IfMatch": version} if version else {}))
+        with self.files.reporting():
+            if self.is_local:  # fsspec would look first and then write.
+                with open(self.path(name), "xb") as file:
+                    file.write(content)
+            else:
+                self.files.system.pipe_file(self._inner(name), content, mode="create")
 
     def copy_in(self, source: Store, name: str, new_name: str) -> None:
-        """Copy a file that will never change again, sharing its blocks where the disk can."""
+        """Copy a file that will never change again, without moving its bytes where that can be done."""
         self.guard()
         try:
-            if not self.files.clone(source.files, source.path(name), self.path(new_name)):
+            if not self.files.clone(source.files, source._inner(name), self._inner(new_name)):
                 with source.open(name, "rb") as reader, self.open(new_name, "wb") as writer:
                     shutil.copyfileobj(reader, writer, 8 << 20)
         except FileNotFoundError:
             raise source.damaged(name, "missing") from None
 
     def remove(self, names: list[str]) -> None:
-        if names:
-            self.guard()
-            self.files.remove([self.path(name) for name in names])
+        if not names:
+            return
+        self.guard()
+        paths = [self._inner(name) for name in names]
+        # S3 takes them in one request. Others stop at the first that is absent, or take no list.
+        self.each(self.files.remove, [paths] if self.files.is_s3 else paths)
 
     def remove_all(self) -> None:
         self.guard()
-        self.files.remove_tree(self.url)
+        if self.is_local:
+            # A cancelled task may add a file meanwhile, and NFS keeps those that a worker still has open.
+            for _ in range(3):
+                shutil.rmtree(self.url, ignore_errors=True)
+        else:
+            self.files.remove(self._inner("").rstrip("/"), recursive=True)
 
     def each(self, request: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         """Make one request of this store per item, side by side where that hides their latency."""
-        if self.is_local or len(items) < 2:
+        if not self.files.is_object_store or len(items) < 2:
             return [request(item) for item in items]
         pool = ThreadPoolExecutor(REMOTE_REQUESTS, "peakscale-store")
         try:
@@ -217,7 +266,7 @@ class Stored:
             if key in _fetched:
                 _fetched.move_to_end(key)
                 return _fetched[key]
-        fetched = self.store.files.read(key[0], self.offset, self.offset + self.nbytes)
+        fetched = self.store.read_bytes(self.file, self.offset, self.offset + self.nbytes)
         content = np.frombuffer(fetched, np.uint8).copy()
         self._verify(content)
         if self.dtype.names is None and self.nbytes >= 1 << 16:  # Shuffled records are read once.
@@ -242,7 +291,7 @@ class ArrayWriter:
 
         schema = pa.schema([pa.field("bytes", pa.uint8(), nullable=False)])
         if self._writer is None:
-            self._sink = self.store.open(self.file, "wb")
+            self._sink = self.store.open_unmanaged(self.file, "wb")
             self._writer = pa.ipc.new_file(self._sink, schema)
         content = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         column = pa.Array.from_buffers(pa.uint8(), len(content), [None, pa.py_buffer(content)])

@@ -105,13 +105,12 @@ def test_one_of_many_takes_a_stale_lease(s3, output, short_leases):
 
 def test_the_server_honours_the_conditions(output):
     store = Store.at(output)
-    path = store.path("file")
-    store.files.write_if(path, b"1", False, None)
-    first = store.files.version(path)
-    store.files.write_if(path, b"2", True, first)
+    store.write_if("file", b"1", False, None)
+    first = store.version("file")
+    store.write_if("file", b"2", True, first)
     for exists in (False, True):
         with pytest.raises(JobError):
-            store.files.write_if(path, b"3", exists, first)
+            store.write_if("file", b"3", exists, first)
     assert store.read_bytes("file") == b"2"
 
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -14,16 +13,9 @@ from typing import Any
 from peakscale.algorithms.errors import InputError
 from peakscale.pipeline.sources.selection import natural_key
 from peakscale.pipeline.sources.source import Source
-from peakscale.pipeline.storage.inputs import (
-    InputFile,
-    InputFileSystem,
-    LocalDisk,
-    RemoteStore,
-    is_hidden,
-    is_url,
-    reading,
-    without_credentials,
-)
+from peakscale.pipeline.storage.credentials import without_credentials
+from peakscale.pipeline.storage.filesystems import Details, FileSystem
+from peakscale.pipeline.storage.inputs import InputFile, reading
 
 PARQUET, TEXT, NPY = "Parquet", "CSV", "NumPy"
 _FORMATS = {
@@ -31,6 +23,7 @@ _FORMATS = {
     TEXT: r"\.(csv|tsv|tab)(\.(gz|bz2|zst|lz4))?$",
     NPY: r"\.npy$",
 }
+_WEB = ("http://", "https://")  # A server has pages, not folders.
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -49,8 +42,9 @@ def list_files(inputs: Sequence[str], storage_options: Mapping[str, Any] | None)
     found: dict[str, tuple[str, InputFile]] = {}
     roots, paths, checked = [], [], set[str]()
     for typed in inputs:
-        store, path = _connect(typed, storage_options)
+        store = FileSystem(typed, storage_options)
         with reading(without_credentials(typed), store):
+            path = store.root
             files = _data_files(store, path, without_credentials(typed))
             for kind, file in files:
                 _refuse_table_formats(file, checked)
@@ -75,10 +69,11 @@ def list_files(inputs: Sequence[str], storage_options: Mapping[str, Any] | None)
     return Listing(listed[0][0], filled, tuple(dict.fromkeys(roots)), tuple(paths))
 
 
-def refuse_output_inside(source: Source, output: str | os.PathLike[str]) -> None:
+def refuse_output_inside(source: Source, output: str, options: Mapping[str, Any] | None = None) -> None:
     """Refuse an output that a later run would read as input, or whose replacement would delete input."""
-    store, path = _connect(os.fspath(output), None)
-    target = store.resolve(path)
+    store = FileSystem(output, options)
+    with store.reporting():
+        target = store.resolve(store.root)
     parts = target.rstrip("/").split("/")
     for root in source.roots:
         root_parts = root.rstrip("/").split("/")
@@ -98,42 +93,48 @@ def _covers(pattern: list[str], path: list[str]) -> bool:
     return fnmatchcase(path[0], pattern[0]) and _covers(pattern[1:], path[1:])
 
 
-def _connect(typed: str, options: Mapping[str, Any] | None) -> tuple[InputFileSystem, str]:
-    typed = typed.removeprefix("file://")
-    if is_url(typed):
-        store = RemoteStore(typed, options)
-        return store, store.path
-    path = os.path.expanduser(typed)
-    # After a link, ".." leads to the target's parent, which abspath does not know.
-    return LocalDisk(), os.path.realpath(path) if ".." in path.split(os.sep) else os.path.abspath(path)
+def _is_hidden(name: str) -> bool:
+    """Writers keep their bookkeeping under such names. `_day=1` is a partition, though."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
-def _data_files(store: InputFileSystem, path: str, shown: str) -> list[tuple[str, InputFile]]:
-    is_glob = bool(_WILDCARD.search(shown)) and not store.exists(path)
-    if not is_glob and not store.is_folder(path):
-        file = InputFile(store, path, shown, *store.stat(path))
+def _files_under(store: FileSystem, path: str, details: Details) -> Iterator[tuple[str, Details]]:
+    """fsspec's own walk passes over links to folders, and over folders that it may not read."""
+    is_link = details["type"] in ("link", "other")
+    if not (store.system.isdir(path) if is_link else details["type"] == "directory"):
+        yield path, details
+    elif store.is_object_store:  # One listing covers every depth.
+        yield from store.system.find(path, detail=True).items()
+    else:
+        for inner, listed in store.entries(path).items():
+            if not _is_hidden(posixpath.basename(inner)):
+                yield from _files_under(store, inner, listed)
+
+
+def _data_files(store: FileSystem, path: str, shown: str) -> list[tuple[str, InputFile]]:
+    is_glob = bool(_WILDCARD.search(shown)) and not store.system.exists(path)
+    if not is_glob and (path.startswith(_WEB) or store.details(path)["type"] != "directory"):
+        file = InputFile.at(store, path, shown)
         return [(_format_by_name(file.location) or _format_by_content(file), file)]
 
     if is_glob:
         # The wildcards are those that the user typed, not any in the working directory's name.
         base = path
-        while _WILDCARD.search(base) and not store.exists(base):
+        while _WILDCARD.search(base) and not store.system.exists(base):
             base = posixpath.dirname(base)
         matches = store.glob(_WILDCARD.sub(r"[\g<0>]", base) + path[len(base) :])
     else:
-        base, matches = path, [path]
-    paths = {
-        inner for match in matches for inner in (store.walk(match) if store.is_folder(match) else [match])
-    }
+        base, matches = path, {path: {"type": "directory"}}
+    paths = dict(found for match in matches.items() for found in _files_under(store, *match))
     files = []
     for inner in sorted(paths):
         name = inner[len(base) :].lstrip("/")
-        if any(map(is_hidden, name.split("/"))):
+        if any(map(_is_hidden, name.split("/"))):
             continue
         kind = _format_by_name(name)
         # Hive, Trino and Athena write Parquet files with no extension.
         if kind or not posixpath.splitext(name)[1] or (is_glob and path.endswith(name[-4:])):
-            file = InputFile(store, inner, name, *store.stat(inner))
+            file = InputFile.at(store, inner, name, paths[inner])
             if kind or _starts_as_parquet(file):
                 files.append((kind or PARQUET, file))
             elif name.lower().endswith(".txt"):
@@ -162,16 +163,19 @@ def _format_by_content(file: InputFile) -> str:
 
 def _refuse_table_formats(file: InputFile, checked: set[str]) -> None:
     """Such a table keeps deleted and replaced rows in its files; only its log tells which are live."""
-    if file.location.startswith(("http://", "https://")):
+    if file.location.startswith(_WEB):
         return
     store, child = file.store, file.path
     while (folder := posixpath.dirname(child)) not in (child, "") and child not in checked:
         checked.add(child)
         kind = None
-        with suppress(OSError):  # The folders above the input need not be open to this user.
+        # The folders above the input need not be open to this user, and on the Hub are not paths at all.
+        with suppress(Exception):
             if folder not in checked and "=" not in posixpath.basename(folder):
                 logs = {"a Delta": "_delta_log", "a Hudi": ".hoodie"}
-                kind = next((kind for kind, log in logs.items() if store.exists(f"{folder}/{log}")), None)
+                kind = next(
+                    (kind for kind, log in logs.items() if store.system.exists(f"{folder}/{log}")), None
+                )
             if posixpath.basename(child) == "data" and store.glob(f"{folder}/metadata/*.metadata.json*"):
                 kind = "an Iceberg"
         if kind:

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from peakscale.pipeline.storage.inputs import InputFile, LocalDisk
+from peakscale.pipeline.storage.inputs import InputFile
 
 _ADVICE = "If it is truncated or damaged, write or copy it again."
 _LOCAL_BUFFER, _REMOTE_BUFFER, _ALL_BUFFERS = 1 << 18, 1 << 23, 1 << 26
@@ -42,7 +42,7 @@ class RowGroups:
     n_rows: int
 
     def batches(self, columns: Sequence[str], max_rows: int) -> Iterator[pa.RecordBatch]:
-        buffer = _LOCAL_BUFFER if isinstance(self.file.store, LocalDisk) else _REMOTE_BUFFER
+        buffer = _LOCAL_BUFFER if self.file.store.is_local else _REMOTE_BUFFER
         buffer = min(buffer, _ALL_BUFFERS // max(len(columns), 1))
         with self.file.open(_ADVICE) as stream:
             reader = _reader(stream, buffer)
@@ -85,9 +85,10 @@ def read_footers(files: Sequence[InputFile]) -> list[ParquetTable]:
             group_rows = tuple(footer.row_group(i).num_rows for i in range(footer.num_row_groups))
             return ParquetTable(file, schemas.setdefault(schema.serialize().to_pybytes(), schema), group_rows)
 
-    if all(isinstance(file.store, LocalDisk) for file in files):
+    if all(file.store.is_local for file in files):
         return [read(file) for file in files]
-    with ThreadPoolExecutor(16) as pool:
+    # Elsewhere each thread has a connection of its own, and an SSH server takes only ten at once.
+    with ThreadPoolExecutor(16 if files[0].store.is_object_store else 4) as pool:
         return list(pool.map(read, files))
 
 

@@ -9,6 +9,8 @@ import pytest
 from peakscale import InputError, JobError
 from peakscale.pipeline.runtime.checkpoints import Checkpoints
 from peakscale.pipeline.runtime.columns import Column
+from peakscale.pipeline.storage.filesystems import FileSystem
+from peakscale.pipeline.storage.inputs import reading
 from peakscale.pipeline.storage.store import DamagedFileError, Store, array_writer
 
 
@@ -94,3 +96,12 @@ def test_a_resumed_step_deletes_only_its_own_unfinished_files(store):
         record(0, [{"value": files["step-0"], "outgoing": None}])
     assert list(Checkpoints(store).finished("step")) == [0]
     assert [stem for stem, stored in files.items() if store.holds(stored.file)] == ["step-0", "steps-0"]
+
+
+@pytest.mark.parametrize("variable", ["AWS_SECRET_ACCESS_KEY", "AZURE_STORAGE_ACCOUNT_KEY", "HF_TOKEN"])
+def test_an_input_s_error_hides_the_keys_of_the_environment_too(monkeypatch, variable):
+    monkeypatch.setenv(variable, "swordfish")
+    store = FileSystem("memory://rows", {"endpoint_url": "https://host:9000"})
+    with pytest.raises(InputError) as raised, reading("rows", store):
+        raise RuntimeError("https://host:9000 refused swordfish")
+    assert str(raised.value) == "rows cannot be read: https://host:9000 refused ***."

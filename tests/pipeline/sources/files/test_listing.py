@@ -17,7 +17,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from peakscale.algorithms.errors import InputError
 from peakscale.pipeline.sources.files.listing import refuse_output_inside
-from peakscale.pipeline.storage.inputs import without_credentials
+from peakscale.pipeline.storage.credentials import without_credentials
 
 
 @pytest.fixture(autouse=True)
