@@ -37,6 +37,7 @@ class TextTable:
     delimiter: str
     header_lines: int  # The header and whatever stands above it.
     names: tuple[str, ...]
+    is_padded: bool
     as_numbers: bool = False
 
     @property
@@ -111,9 +112,13 @@ class TextTable:
         with open_text(self.file, native=True) as stream:
             try:
                 for block in pyarrow.csv.open_csv(stream, read, parse, convert):
-                    has_line_breaks = has_line_breaks or any(map(_has_line_break, block.columns))
+                    if self.is_padded and any(_holds(cells, b'"') for cells in block.columns):
+                        raise pa.ArrowInvalid("pyarrow takes a quote after a space for text")
+                    has_line_breaks = has_line_breaks or any(
+                        _holds(cells, b"\r\n") for cells in block.columns
+                    )
                     n_rows += block.num_rows
-                    yield block
+                    yield _unpadded(block) if self.is_padded else block
             except pa.ArrowInvalid:
                 # The slow reader names the line at fault, or gets past it if it holds only spaces.
                 rest = islice(self._checked_rows(), n_rows, None)
@@ -131,7 +136,9 @@ class TextTable:
         """Each row with its line number, which pyarrow does not tell. Slow, so kept for doubtful files."""
         with open_text(self.file, native=True) as stream:
             lines = io.TextIOWrapper(stream, "utf-8-sig", errors="surrogateescape", newline="")
-            reader = split_lines(islice(lines, self.header_lines, None), self.delimiter, strict)
+            reader = split_lines(
+                islice(lines, self.header_lines, None), self.delimiter, self.is_padded, strict
+            )
             line = self.header_lines + 1
             try:
                 for cells in reader:
@@ -157,9 +164,16 @@ class TextTable:
         return f"{self.file.name}, row {offset} (line {line})"
 
 
-def _has_line_break(cells: pa.Array) -> bool:
+def _holds(cells: pa.Array, characters: bytes) -> bool:
     text = np.frombuffer(cells.buffers()[2] or b"", np.uint8)
-    return bool((text == ord("\n")).any() or (text == ord("\r")).any())
+    return any((text == character).any() for character in characters)
+
+
+def _unpadded(block: pa.RecordBatch) -> pa.RecordBatch:
+    """A view as text checks no encoding, which matters only in the columns that are read."""
+    texts = [pc.ascii_ltrim(cells.view(pa.string()), " ").view(pa.binary()) for cells in block.columns]
+    filled = [pc.if_else(pc.equal(cells, b""), None, cells) for cells in texts]
+    return pa.record_batch(filled, block.schema.names)
 
 
 def open_table(file: InputFile) -> TextTable | None:

@@ -20,7 +20,7 @@ from peakscale.pipeline.storage.inputs import InputFile
 BLOCK_BYTES = 1 << 22  # Also the longest cell.
 SAVE_AS_UTF8 = 'Save it as "CSV UTF-8".'
 _CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
-_DELIMITERS = "\t;,|"  # In a tie the first wins, as commas also stand within numbers.
+_DELIMITERS = "\t;|,"  # In a tie the first wins, as commas also stand within numbers.
 _HEAD_BYTES, _HEAD_ROWS = 1 << 20, 200
 
 Rows = list[tuple[int, list[str]]]  # Each row's cells, with the line on which it ends.
@@ -30,6 +30,7 @@ class Header(NamedTuple):
     delimiter: str
     last_line: int
     names: tuple[str, ...]
+    is_padded: bool  # A space follows each delimiter, and is no part of the next cell.
 
 
 @contextmanager
@@ -38,9 +39,9 @@ def open_text(file: InputFile, native: bool = False) -> Iterator[pa.NativeFile]:
         yield pa.input_stream(stream, compression=_CODECS.get(file.location.lower().rpartition(".")[2]))
 
 
-def split_lines(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
+def split_lines(lines: Iterable[str], delimiter: str, is_padded: bool, strict: bool = False) -> Any:
     csv.field_size_limit(max(csv.field_size_limit(), BLOCK_BYTES))
-    return csv.reader(lines, delimiter=delimiter, strict=strict)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=is_padded, strict=strict)
 
 
 def read_header(file: InputFile) -> Header | None:
@@ -50,7 +51,8 @@ def read_header(file: InputFile) -> Header | None:
     text = head.decode("utf-8-sig", errors="replace")
     if "\0" in text:
         raise InputError(f"{file.name} holds NUL bytes, as UTF-16 text and workbooks do. {SAVE_AS_UTF8}")
-    splits = {delimiter: _first_rows(text, delimiter) for delimiter in _DELIMITERS}
+    lines = io.StringIO(text, newline="").readlines()
+    splits = {delimiter: _first_rows(lines, delimiter) for delimiter in _DELIMITERS}
     delimiter = max(splits, key=lambda candidate: _regularity(splits[candidate]))
     if not _regularity(splits[delimiter]):
         delimiter = ","
@@ -75,7 +77,9 @@ def read_header(file: InputFile) -> Header | None:
         )
     if len(rows) < 2 and any("\n" in name for name in names):
         raise InputError(f"{file.name}: a quote in the header is not closed properly. Fix the line.")
-    return Header(delimiter, line, names) if len(rows) > 1 else None
+    top = "".join(lines[line - 1 : line + 1])
+    is_padded = has_columns and top.count(delimiter) == top.count(f"{delimiter} ")
+    return Header(delimiter, line, names, is_padded) if len(rows) > 1 else None
 
 
 def _is_data(names: tuple[str, ...], below: list[str]) -> bool:
@@ -91,8 +95,8 @@ def _is_data(names: tuple[str, ...], below: list[str]) -> bool:
     return not (2 < len(numbers) < len(names) and steps[0] > 0 and np.allclose(steps, steps[0], atol=0))
 
 
-def _first_rows(text: str, delimiter: str) -> Rows:
-    reader = split_lines(io.StringIO(text, newline=""), delimiter)
+def _first_rows(lines: list[str], delimiter: str) -> Rows:
+    reader = split_lines(lines, delimiter, is_padded=True)
     return list(islice(((reader.line_num, cells) for cells in reader if "".join(cells).strip()), _HEAD_ROWS))
 
 

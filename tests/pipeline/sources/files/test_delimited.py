@@ -1,10 +1,12 @@
 import csv
 import gzip
+from pathlib import Path
 
 import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -33,6 +35,7 @@ def save(tmp_path, monkeypatch):
         CLEAN.rstrip(),
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\r\n", 2),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ", "),
         CLEAN.replace("\n", ",,\n"),
@@ -63,6 +66,8 @@ def test_spreadsheet_forms_give_the_clean_numbers(opened, rows, carried, save, t
         ('x,y\n"1,234",2\n', "decimal mark or a thousands separator"),
         ('x,y\n"[1, 2]",2\n', "save the table as Parquet"),
         ("x,y\n1,2\n1,5,2,5\n3,4\n", "line 3: the header has 2 cells but this has 4"),
+        ("name,x,y\na,1,2\nb,1,5,\n", "line 3: the header has 3 cells but this has 4"),
+        ("x,y\n1,2\n3,4\n5,6,7\n8,9,10\n1,2,3\n", "line 4: the header has 2 cells but this has 3"),
         ('x,y,note\n1,2,"5 inch\n3,4,b\n', "line 2: a quote is not closed"),
         ('x,y,note\n1,2,"a\n3,4,"b\n5,6,c\n', "line 2: a quote is not closed"),
         ("name,x,y\na,1,2\nTotal,1,2\n", r"line 3\): the last row is a summary"),
@@ -147,3 +152,37 @@ def test_any_table_survives_any_dialect(opened, rows, carried, tmp_path_factory,
         csv.writer(stream, delimiter=delimiter).writerows([("x", "key"), *cells])
     source = opened(path, ["x"], "key")
     assert list(zip(rows(source, 3)[:, 0], carried(source, 2)["key"].to_pylist(), strict=True)) == table
+
+
+@pytest.mark.parametrize("codec", ["gzip", "bz2", "zstd", "lz4"])
+def test_compressed_files_are_read_whole_or_refused(opened, rows, save, codec):
+    name = "a.csv." + {"gzip": "gz", "zstd": "zst"}.get(codec, codec)
+    with pa.output_stream(name, compression=codec) as stream:
+        stream.write(("x\n" + "".join(f"{i}\n" for i in range(300_000))).encode())
+    assert_array_equal(rows(opened(name, ["x"]), 1 << 20)[:, 0], np.arange(300_000))
+    with pytest.raises(InputError, match="cannot be read"):
+        rows(opened(save(Path(name).read_bytes()[:-100], name), ["x"]))
+
+
+@pytest.mark.parametrize("city", ["Lyon", '"Lyon"', '"Lyon, Rhône"'])
+def test_a_space_after_each_delimiter_is_no_part_of_a_cell(opened, carried, save, city):
+    path = save(f'x, id, "city"\n1.5, 7, Oslo\n2.5, , {city}\n, , \n')
+    assert carried(opened(path, ["x"], "id", ["city"])).to_pydict() == {
+        "id": [7, None],
+        "city": ["Oslo", city.strip('"')],
+    }
+
+
+def test_other_files_keep_the_spaces_in_their_cells(opened, carried, save):
+    assert carried(opened(save("x,key\n1.5, a\n"), ["x"], "key"))["key"].to_pylist() == [" a"]
+
+
+@pytest.mark.parametrize("delimiter", ";\t|")
+def test_commas_in_names_and_numbers_are_not_delimiters(opened, rows, save, delimiter):
+    path = save("height, m;weight, kg\n1,75;70,5\n1,62;58,25\n".replace(";", delimiter))
+    assert rows(opened(path)).tolist() == [[1.75, 70.5], [1.62, 58.25]]
+
+
+def test_a_name_like_a_pattern_means_that_file(opened, rows, save):
+    save("x\n1.5\n", "a1.csv")
+    assert rows(opened(save("x\n2.5\n", "a[1].csv"))).tolist() == [[2.5]]
