@@ -33,11 +33,11 @@ from peakscale.pipeline.runtime.progress import Progress, has_screen, log
 from peakscale.pipeline.runtime.resources import Resources, open_executor
 from peakscale.pipeline.sources.files.listing import refuse_output_inside
 from peakscale.pipeline.sources.files.opening import open_files
+from peakscale.pipeline.sources.readings import confirm, watched
 from peakscale.pipeline.sources.source import Source
 from peakscale.pipeline.stages.dataset import LABEL_COLUMNS
 from peakscale.pipeline.stages.scan import Layout
 from peakscale.pipeline.stages.shard import unfold
-from peakscale.pipeline.storage.filesystems import NO_ROOM, DiskFullError
 from peakscale.pipeline.storage.store import Store
 from peakscale.report.page import render_report
 
@@ -126,6 +126,17 @@ def _carried_from(source: Source, id: str | None, layout: Layout) -> Carried:
     return Carried(describe_input(source, id), source.carried_schema, pieces)
 
 
+def _tied_to(source: Source, work: Callable[[Job, Source], Result]) -> Callable[[Job], Result]:
+    """The work, with proof that all it has read of the input is what the input holds at its end."""
+
+    def tied(job: Job) -> Result:
+        result = work(job, watched(job, source))
+        result.summary["input"]["content"] = confirm(job, source)
+        return result
+
+    return tied
+
+
 def fit_files(
     to: Destination, source: Source, id: str | None, method_name: str, given: dict[str, Any]
 ) -> None:
@@ -136,11 +147,12 @@ def fit_files(
     refuse_output_inside(source, to.root.url, to.root.options)
     plan = plan_job(source, settings, method, options)
 
-    def work(job: Job) -> Result:
+    def work(job: Job, source: Source) -> Result:
         model = fit_model(job, source, settings, method, options)
         return write_model(job, model, _carried_from(source, id, model.points.origin.layout))
 
-    run_job(to, ("fit", describe_input(source, id), settings, method.name, options), work, plan)
+    identity = ("fit", describe_input(source, id), settings, method.name, options)
+    run_job(to, identity, _tied_to(source, work), plan)
 
 
 def predict_files(
@@ -148,7 +160,7 @@ def predict_files(
 ) -> None:
     refuse_output_inside(source, to.root.url, to.root.options)
 
-    def work(job: Job) -> Result:
+    def work(job: Job, source: Source) -> Result:
         layout, values = predict_rows(job, model, source, invalid_rows)
         carried = _carried_from(source, id, layout)
         with job.progress.stage("write"):
@@ -159,7 +171,7 @@ def predict_files(
             labels, {"kind": "prediction", **counts, "n_noise": labels.n_noise, "input": carried.description}
         )
 
-    run_job(to, ("predict", model_key, describe_input(source, id), invalid_rows), work)
+    run_job(to, ("predict", model_key, describe_input(source, id), invalid_rows), _tied_to(source, work))
 
 
 def write_model(job: Job, model: Model, carried: Carried) -> Result:
@@ -179,25 +191,19 @@ def run_job(to: Destination, identity: Any, work: Callable[[Job], Result], plan:
     """`identity` holds all that the result depends on: work is reused only if it is the same."""
     started = time.monotonic()
     resources = fit_resources(plan, to.resources, to.root) if plan else to.resources
-    try:
-        with claim(to.root, digest((__version__, BUILD, identity)), to.overwrite) as draft:
-            if draft.published:
-                log.info("The job had finished its work. Its result is now in place.")
-                return
-            with open_executor(resources) as executor, serial_blas():
-                if plan and joins_cluster(resources):
-                    refuse_memory(plan, *executor.capacity())
-                while not draft.published:
-                    progress = Progress(has_screen() if to.progress is None else to.progress)
+    with claim(to.root, digest((__version__, BUILD, identity)), to.overwrite) as draft:
+        if draft.published:
+            log.info("The job had finished its work. Its result is now in place.")
+            return
+        with open_executor(resources) as executor, serial_blas():
+            if plan and joins_cluster(resources):
+                refuse_memory(plan, *executor.capacity())
+            while not draft.published:
+                progress = Progress(has_screen() if to.progress is None else to.progress)
+                with draft.rebuilding():
                     executor.check_access(draft.work)
-                    with draft.rebuilding():
-                        job = Job(executor, draft.work, progress)
-                        _publish(draft, job, work(job), started)
-    except (DiskFullError, OSError) as error:
-        if not isinstance(error, OSError) or error.errno in NO_ROOM:
-            message = f"the disk that holds {to.root.url} is full. Free some space and run the job again."
-            raise DiskFullError(message) from None
-        raise
+                    job = Job(executor, draft.work, progress)
+                    _publish(draft, job, work(job), started)
 
 
 def _publish(draft: Draft, job: Job, result: Result, started: float) -> None:

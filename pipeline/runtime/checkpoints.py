@@ -9,6 +9,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+import numpy as np
+
 from peakscale.algorithms.errors import JobError
 from peakscale.pipeline.runtime.codec import from_json, to_json
 from peakscale.pipeline.runtime.columns import leaves
@@ -16,6 +18,7 @@ from peakscale.pipeline.runtime.task import Receipt
 from peakscale.pipeline.storage.store import Store, Stored, checksum
 
 FLUSH_SECONDS = 0.2  # Quick tasks share a file, so that the client is not busy writing receipts.
+STEP_NAME = re.compile(r"\d{4,}-\w+-[0-9a-f]{8}(?=-)")  # It begins the names of the step's files.
 RECEIPTS_NAME = re.compile(r".*-receipts-(\d+)\.json")
 
 
@@ -78,6 +81,23 @@ class Checkpoints:
                 end()
             raise
         end()
+
+
+def forget_writer(store: Store, file: str) -> bool:
+    """Strike the step that wrote `file` from the record, so that it runs again. False if none did."""
+    receipts = [name for name in store.names() if RECEIPTS_NAME.fullmatch(name)]
+    step = STEP_NAME.match(file) or _step_that_returned(store, receipts, file)
+    struck = [name for name in receipts if step and name.startswith(f"{step.group()}-")]
+    store.remove(struck)
+    return bool(struck)
+
+
+def _step_that_returned(store: Store, receipts: list[str], file: str) -> re.Match[str] | None:
+    """A task may also write a file under a name of its own, and return that name."""
+    returned = to_json(np.asarray(file))
+    return next(
+        (STEP_NAME.match(name) for name in receipts[::-1] if returned in store.read_bytes(name)), None
+    )
 
 
 def _files_of(receipt: Receipt) -> Iterator[str]:

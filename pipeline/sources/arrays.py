@@ -126,6 +126,10 @@ class NpyPiece:
     start: int
     stop: int
 
+    @property
+    def name(self) -> str:
+        return self.file.name
+
     def _mapped(self) -> ArrayPiece:
         return ArrayPiece(_map(self.file)[self.start : self.stop], self.file.name, self.start)
 

@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 
 class Piece(Protocol):
-    """A run of consecutive input rows that one task reads. It pickles small."""
+    """A run of consecutive input rows that one task reads. It pickles small.
+
+    A piece of files also has a `name` for messages, and gives the same batches each time it is read.
+    """
 
     def features(self, max_rows: int) -> Iterator[Floats]:
         """Yield C-ordered float32 or float64 matrices of at most `max_rows` rows, in input order.
@@ -42,7 +45,7 @@ class Source:
     columns: tuple[str, ...] | None  # The feature columns as resolved; None for a bare array.
     feature_names: tuple[str, ...] | None  # One name per feature, where the columns are scalars.
     carried_schema: pa.Schema | None = None  # The id column first, then the kept ones, by output name.
-    fingerprint: str = ""  # Changes whenever the files do.
+    fingerprint: str = ""  # Of the files' names, sizes and dates or versions.
     renamed: Mapping[str, str] = field(default_factory=dict)  # Carried columns that clashed: input -> output.
     roots: tuple[str, ...] = ()  # The folders, files and globs read, resolved and free of credentials.
     paths: tuple[str, ...] = ()  # The inputs as given, made absolute: they open the same files again.

@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import IO, Any
 
 import numpy as np
@@ -23,6 +23,7 @@ import xxhash
 
 from peakscale.algorithms.arrays import Array
 from peakscale.algorithms.errors import DamagedStateError, InputError
+from peakscale.pipeline.storage.access import access_to, grant
 from peakscale.pipeline.storage.filesystems import ABSENT, FileSystem, absolute
 
 REMOTE_CACHE_BYTES = 256 << 20  # Iterative methods read the same shard again and again.
@@ -33,6 +34,7 @@ _written: ContextVar[list[str] | None] = ContextVar("written", default=None)
 
 class DamagedFileError(DamagedStateError):
     folder = ""  # The URL of the store that holds the file.
+    file = ""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Store:
     options: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)  # May hold credentials.
     # Called before each change, and raises if this process may no longer write here. Workers get none.
     guard: Callable[[], None] = field(default=lambda: None, repr=False, compare=False)
+    # Called after each read, in any process, and raises if the folder no longer holds what was opened.
+    check_current: Callable[[], None] | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def at(cls, url: str | os.PathLike[str], options: dict[str, Any] | None = None) -> Store:
@@ -59,7 +63,7 @@ class Store:
         return cls(location.rstrip("/"), options or {})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self.url, self.options)
+        return partial(Store, check_current=self.check_current), (self.url, self.options)
 
     @property
     def is_local(self) -> bool:
@@ -77,7 +81,7 @@ class Store:
         return f"{self.url}/{name}"
 
     def child(self, name: str) -> Store:
-        return Store(self.path(name), self.options, self.guard)
+        return replace(self, url=self.path(name))
 
     def create(self) -> None:
         if not self.files.is_object_store:
@@ -88,6 +92,11 @@ class Store:
         with suppress(*ABSENT), self.files.reporting(*ABSENT):
             return sorted(path.rpartition("/")[2] for path in self.files.entries(self.files.root))
         return []
+
+    def size(self) -> int:
+        """The bytes in this folder and below it."""
+        with self.files.reporting():
+            return self.files.system.du(self.files.root)
 
     def holds(self, name: str) -> bool:
         """Whether `name` is a file. With no name, whether this folder is one instead."""
@@ -100,6 +109,8 @@ class Store:
     def open(self, name: str, mode: str) -> Iterator[IO[bytes]]:
         with closing(self.open_unmanaged(name, mode)) as file:
             yield file
+        if self.check_current:
+            self.check_current()
 
     def open_unmanaged(self, name: str, mode: str) -> IO[bytes]:
         if "w" in mode:
@@ -144,6 +155,8 @@ class Store:
         try:
             if not self.files.clone(source.files, source._inner(name), self._inner(new_name)):
                 with source.open(name, "rb") as reader, self.open(new_name, "wb") as writer:
+                    if self.is_local and source.is_local:  # As a link would have it.
+                        grant(self.path(new_name), access_to([source.path(name)]))
                     shutil.copyfileobj(reader, writer, 8 << 20)
         except FileNotFoundError:
             raise source.damaged(name, "missing") from None
@@ -176,8 +189,10 @@ class Store:
             pool.shutdown(cancel_futures=True)
 
     def damaged(self, name: str, how: str) -> DamagedFileError:
+        if self.check_current:  # A file that was replaced is not damaged.
+            self.check_current()
         error = DamagedFileError(f"the file {self.path(name)} is {how}.")
-        error.folder = self.url
+        error.folder, error.file = self.url, name
         return error
 
 

@@ -12,6 +12,7 @@ from troubles import (
     at_first_task,
     held_cli_command,
     held_worker,
+    interrupt,
     is_gone,
     listening,
     running,
@@ -82,7 +83,26 @@ def test_damaged_work_is_rebuilt(rows, whole, tmp_path, caplog, pattern, damage)
     for path in tmp_path.glob(f"state/*/{pattern}"):
         damage(path)
     assert peakscale.fit(rows, tmp_path, **FIT).read_labels().equals(whole.read_labels())
-    assert f"Starting again, because the file {tmp_path}" in caplog.text
+    assert f"Repeating a step, because the file {tmp_path}" in caplog.text
+
+
+def test_one_damaged_file_costs_only_its_step(rows, whole, tmp_path, caplog):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(jobs, "confirm", interrupt)
+        peakscale.fit(rows, tmp_path, **FIT)
+    flip_every_bit(next(tmp_path.glob("state/*/labels-*.parquet")))
+    run = peakscale.fit(rows, tmp_path, **FIT)
+    assert run.read_labels().equals(whole.read_labels())
+    assert "Starting again" not in caplog.text
+    for stage in ("scan", "shard", "neighbours"):
+        assert run.summary["reused_tasks"][stage] == whole.summary["tasks"][stage]
+
+
+def test_work_that_is_past_repair_is_done_again(rows, whole, tmp_path, caplog):
+    stopped_fit(rows, tmp_path)
+    next(tmp_path.glob("state/*/read-*")).unlink()
+    assert peakscale.fit(rows, tmp_path, **FIT).read_labels().equals(whole.read_labels())
+    assert "Starting again" in caplog.text
 
 
 def test_a_copy_stands_alone_and_its_damage_is_named(rows, whole, tmp_path, caplog):
@@ -140,10 +160,45 @@ def test_a_signal_stops_every_process_and_the_job_resumes(rows, whole, tmp_path,
     assert run.read_labels().equals(whole.read_labels()) and run.summary["reused_tasks"]["neighbours"]
 
 
-def test_a_disk_that_fills_at_any_point_is_named_and_costs_no_result(rows, whole, tmp_path):
+def in_namespace(script, folder):
+    """Runs Python as the root of a mount namespace, which can make small and read-only disks."""
     private = ["unshare", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*private, "true"]).returncode:
-        pytest.skip("needs a mount namespace, for a small disk")
+        pytest.skip("needs a mount namespace")
+    done = subprocess.run(
+        [*private, sys.executable, "-c", script], cwd=folder, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_abandoned_work_gives_way_on_a_full_disk_and_a_read_only_one_is_named(rows, whole, tmp_path):
+    script = f"""if True:
+        import os, shutil, subprocess, peakscale
+
+        subprocess.run("mount -t tmpfs -o size=16m tmpfs .".split(), check=True)
+        os.chdir(os.getcwd())
+        shutil.copytree({whole.path!r}, "run")
+        os.mkdir("run/state/0123456789abcdef-a")
+        with open("run/state/0123456789abcdef-a/abandoned", "wb") as filler:
+            os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(".").free)
+        run = peakscale.fit({str(rows)!r}, "run", overwrite=True, n_clusters=2, **{FIT})
+        print(run.summary["n_clusters"])
+        subprocess.run("mount -o remount,bind,ro".split() + [os.getcwd()], check=True)
+        for output in ("run", "new"):
+            try:
+                peakscale.fit({str(rows)!r}, output, overwrite=True, **{FIT})
+            except peakscale.JobError as error:
+                print(error)"""
+    done = in_namespace(script, tmp_path)
+    assert f"The disk is full. Deleting {tmp_path}/run/state/0123456789abcdef-a" in done.stderr
+    count, existing, new = done.stdout.splitlines()
+    assert count == "2"
+    assert existing.startswith(f"cannot write to {tmp_path}/run: Read-only file system")
+    assert new.startswith(f"cannot use {tmp_path}/new") and "Read-only file system" in new
+
+
+def test_a_disk_that_fills_at_any_point_is_named_and_costs_no_result(rows, whole, tmp_path):
     script = f"""if True:
         import os, shutil, subprocess, peakscale
         from peakscale.pipeline import plan
@@ -164,10 +219,8 @@ def test_a_disk_that_fills_at_any_point_is_named_and_costs_no_result(rows, whole
                 print(error)
             os.truncate("filler", os.path.getsize("filler") - 40_000 * attempt)
         assert run.read_labels().equals(old) and run.summary["reused_tasks"]"""
-    done = subprocess.run(
-        [*private, sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert done.returncode == 0 and done.stdout.count("is full") > 4, done.stderr
+    said = in_namespace(script, tmp_path).stdout
+    assert said.count("is full") > 4 and f" MB in {tmp_path}/run/state/" in said
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmark forks")

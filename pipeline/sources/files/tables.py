@@ -54,6 +54,11 @@ class TablePiece:
     carried_schema: pa.Schema | None
     converts_carried: bool
 
+    @property
+    def name(self) -> str:
+        first, last = (self.feature_spans[end].rows.file.name for end in (0, -1))
+        return first if first == last else f"one of the files from {first} to {last}"
+
     def features(self, max_rows: int) -> Iterator[Floats]:
         if self.converts_carried:  # A conversion can fail, and should do so before the heavy work.
             deque(self.carried(max_rows), maxlen=0)

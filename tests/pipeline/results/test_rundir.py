@@ -2,13 +2,15 @@ import errno
 import itertools
 import json
 import os
+import pickle
 import shutil
+import stat
 import uuid
 
 import pytest
 
 from peakscale import InputError, JobError
-from peakscale.pipeline.results.rundir import claim, read_summary
+from peakscale.pipeline.results.rundir import claim, pinned, read_summary
 from peakscale.pipeline.storage import lock
 from peakscale.pipeline.storage.store import Store
 
@@ -159,3 +161,45 @@ def test_a_disk_without_hard_links_gets_copies(tmp_path, monkeypatch):
     finish(Store.at(tmp_path / "run"), OLD, "old")
     shutil.move(tmp_path / "run", tmp_path / "moved")
     assert contents(Store.at(tmp_path / "moved")) == ("old", 2)
+
+
+def test_a_reader_is_told_that_its_result_was_replaced(root):
+    finish(root, OLD, "old", parts=3)
+    labels = pickle.loads(pickle.dumps(pinned(root, read_summary(root)).child("labels")))
+    with labels.open("part-000000.parquet", "rb") as file:
+        assert file.read() == b"old"
+    finish(root, NEW, "new")
+    with pytest.raises(JobError, match="was replaced"), labels.open("part-000000.parquet", "rb") as file:
+        file.read()
+    with pytest.raises(JobError, match="was replaced"):
+        raise labels.damaged("part-000002.parquet", "missing")
+
+
+def mode_of(path):
+    return stat.S_IMODE(os.stat(path).st_mode)
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+@pytest.mark.parametrize("private", ["labels", "labels/part-000001.parquet", "report.html", "summary.json"])
+def test_overwriting_opens_nothing_that_was_private(tmp_path, monkeypatch, private, has_links):
+    def refuse(*arguments):
+        raise PermissionError
+
+    if not has_links:
+        monkeypatch.setattr(os, "link", refuse)
+    root = Store.at(tmp_path)
+    finish(root, OLD, "old")
+    owner_only = mode_of(tmp_path / private) & stat.S_IRWXU
+    (tmp_path / private).chmod(owner_only)
+    with claim(root, NEW, overwrite=True) as draft:
+        assert mode_of(draft.work.url) == 0o700
+        publish(draft, "new")
+    assert contents(root) == ("new", 2)
+    assert mode_of(tmp_path / private) == owner_only
+
+
+def test_overwriting_closes_nothing_that_was_open(tmp_path):
+    finish(Store.at(tmp_path), OLD, "old")
+    before = sorted(map(mode_of, tmp_path.rglob("*")))
+    finish(Store.at(tmp_path), NEW, "new")
+    assert sorted(map(mode_of, tmp_path.rglob("*"))) == before
