@@ -1,59 +1,61 @@
-"""How every kernel is compiled: serial, without the GIL, once per machine."""
+"""How every kernel is compiled: serial, without the GIL, once per machine and version of its source."""
 
-import logging
-import os
+import hashlib
+import re
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
-from numba.core.compiler_lock import global_compiler_lock
+
+from peakscale.algorithms.numba_internals import NO_C_WRAPPER, NO_PYTHON_WRAPPER, cache_on_disk
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_compiling: list[ExitStack] = []  # One entry per nested compile; guarded by numba's own lock.
+# Parsing every module would slow each start.
+IMPORT = re.compile(r"(?:from|import) peakscale\.algorithms([\w.]*)(?: import (\([^)]*\)|.*))?")
 
 
 @cache
-def _announce() -> None:
-    logging.getLogger("peakscale").info("Compiling kernels for this machine. Later runs skip this.")
+def _source(path: Path) -> str:
+    """Read once, on import: a process keeps running the code that it has loaded."""
+    return path.read_text(encoding="utf-8")
 
 
-class _TakeTurnsCache(FunctionCache):
-    """On a miss, wait for any other process that is compiling: it is likely the same kernel."""
+@cache
+def imported_files(path: Path) -> set[Path]:
+    """The modules of this package that a file imports."""
+    places = []
+    for module, names in IMPORT.findall(_source(path)):
+        place = Path(__file__).parent.joinpath(*module.split("."))
+        places.append(place)
+        if place.is_dir():
+            places += [place / name for name in re.findall(r"\w+", names)]
+    files = (place / "__init__.py" if place.is_dir() else place.with_suffix(".py") for place in places)
+    return set(filter(Path.is_file, files))
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        found = super().load_overload(sig, target_context)
-        if found is not None or len(_compiling) != 1:
-            return found
-        from filelock import FileLock
 
-        _announce()
-        with suppress(OSError, NotImplementedError):  # Without the lock we only compile twice.
-            _compiling[0].enter_context(FileLock(os.path.join(self.cache_path, "compile.lock"), timeout=120))
-        return super().load_overload(sig, target_context)
+@cache
+def _stamp(path: Path) -> str:
+    """numba watches only a kernel's own file, though its code holds callees and constants from others."""
+    reached, waiting = {path}, [path]
+    while waiting:
+        found = imported_files(waiting.pop()) - reached
+        reached |= found
+        waiting += found
+    return hashlib.sha256("\0".join(map(_source, sorted(reached))).encode()).hexdigest()
 
 
 def _compiler(**options: Any) -> Callable[[Function], Function]:
-    options.update(nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    options.update(NO_C_WRAPPER, nogil=True, error_model="numpy")
 
     def compile_lazily(function: Function) -> Function:
         dispatcher: Any = numba.njit(**options)(function)
-        if dispatcher is function:  # NUMBA_DISABLE_JIT
-            return function
-        compile_signature = dispatcher.compile
-
-        def compile_in_turn(signature: Any) -> Any:
-            with global_compiler_lock, ExitStack() as turn:
-                _compiling.append(turn)
-                turn.callback(_compiling.pop)
-                return compile_signature(signature)
-
-        dispatcher.compile = compile_in_turn
-        with suppress(RuntimeError):  # No folder is writable: compile in each process instead.
-            dispatcher._cache = _TakeTurnsCache(function)
+        if dispatcher is not function:  # NUMBA_DISABLE_JIT
+            with suppress(OSError):  # Without its source, a kernel is compiled in each process.
+                cache_on_disk(dispatcher, _stamp(Path(function.__code__.co_filename)))
         return cast(Function, dispatcher)
 
     return compile_lazily
@@ -61,8 +63,9 @@ def _compiler(**options: Any) -> Callable[[Function], Function]:
 
 kernel = _compiler()
 
-# Sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
+# Sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning. The last bits then
+# depend on the CPU: for floats that decide a label, use `lanes`.
 vector_kernel = _compiler(fastmath={"reassoc", "contract", "nsz", "arcp"})
 
 # For helpers that only other kernels call: leaving out the Python wrapper halves their compile time.
-inner_kernel = _compiler(no_cpython_wrapper=True)
+inner_kernel = _compiler(**NO_PYTHON_WRAPPER)

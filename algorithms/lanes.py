@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import extending, types
-from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from peakscale.algorithms.arrays import Array
+from peakscale.algorithms.fused import fused_multiply_add
+from peakscale.algorithms.numba_internals import array_fields, declare_function
 
 LANES = 16
 I32 = ir.IntType(32)
@@ -61,11 +62,11 @@ def pick(builder: Any, vector: Any, lanes: range, second: Any = None) -> Any:
 
 def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     signature = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+    return builder.call(declare_function(builder.module, signature, name), args)
 
 
 def address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, target: Any) -> Any:
-    data = context.make_array(array_type)(context, builder, array).data
+    data = array_fields(context, builder, array_type, array).data
     return builder.bitcast(builder.gep(data, [offset]), target.as_pointer())
 
 
@@ -187,8 +188,7 @@ def where(typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
 @intrinsic
 def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        operands = _operands(context, builder, signature, args)
-        return call(builder, f"llvm.fmuladd.{_suffix(a.scalar)}", args[0].type, *operands)
+        return fused_multiply_add(context, builder, *_operands(context, builder, signature, args))
 
     return a(a, b, c), emit
 
@@ -268,7 +268,7 @@ def bits(typing: Any, mask: Any) -> Any:
 @intrinsic
 def lowest_bit(typing: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.cttz(args[0], cgutils.true_bit)
+        return builder.cttz(args[0], ir.IntType(1)(1))
 
     return types.int64(types.int64), emit
 

@@ -8,9 +8,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
+from peakscale.algorithms.fused import fused_multiply_add
 from peakscale.algorithms.lanes import I32, LANES, address, broadcast, call, intrinsic, pick
+from peakscale.algorithms.numba_internals import array_fields, cpu_features, for_range, stack_variable
 
 STRIP = 2 * LANES
 TILE = 8
@@ -69,12 +70,12 @@ def estimate_strip(
     signature = types.void(codes, terms, types.intp, tile, factors, estimates, types.intp)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        features = set(context.codegen().magic_tuple()[2].split(","))
+        features = cpu_features(context)
         arrays = dict(zip(("codes", "terms", "strip", "tile", "factors", "estimates"), range(6), strict=True))
         index = args[2].type
 
         def size(name: str, axis: int) -> Any:
-            array = context.make_array(signature.args[arrays[name]])(context, builder, args[arrays[name]])
+            array = array_fields(context, builder, signature.args[arrays[name]], args[arrays[name]])
             return builder.extract_value(array.shape, axis)
 
         def at(name: str, kind: Any, row: Any, stride: Any, offset: Any) -> Any:
@@ -86,16 +87,16 @@ def estimate_strip(
             return builder.load(at("terms", FLOATS, args[2], 4 * STRIP, row * STRIP + half * LANES), align=1)
 
         def multiply_add(*operands: Any) -> Any:
-            return call(builder, "llvm.fmuladd.v16f32", FLOATS, *operands)
+            return fused_multiply_add(context, builder, *operands)
 
         n_groups = size("codes", 1)
         # As many queries at once as have room for their sums in registers.
         height = TILE if "+avx512vnni" in features else 2
-        with cgutils.for_range(builder, index(TILE // height)) as outer:
+        with for_range(builder, index(TILE // height)) as outer:
             rows = [builder.add(builder.mul(outer.index, index(height)), index(i)) for i in range(height)]
             starts = [builder.neg(builder.bitcast(term(OFFSET, half), WORDS)) for half in range(2)]
-            sums = [[cgutils.alloca_once_value(builder, start) for start in starts] for _ in rows]
-            with cgutils.for_range(builder, n_groups) as loop:
+            sums = [[stack_variable(builder, start) for start in starts] for _ in rows]
+            with for_range(builder, n_groups) as loop:
                 group = builder.add(builder.mul(args[2], n_groups), loop.index)
                 points = [
                     builder.load(at("codes", WORDS, group, 4 * STRIP, 64 * h), align=1) for h in range(2)
