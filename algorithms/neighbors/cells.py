@@ -190,7 +190,8 @@ def _calibrate(index: Arrays, points: Floats, rng: np.random.Generator) -> Float
 
     def needed(members: Ints, scales: Floats, others: Ints) -> Floats:
         gaps = cells.origins[homes[others]] - points[members]
-        return (np.einsum("ij,ij->i", gaps, gaps) - index["depths"][members] ** 2) / np.maximum(scales, 1e-30)
+        squares = np.square(gaps).sum(axis=1)  # Not einsum, whose order of sums depends on the CPU.
+        return (squares - index["depths"][members] ** 2) / np.maximum(scales, 1e-30)
 
     sample = np.sort(rng.choice(len(points), CALIBRATION_QUERIES, replace=False))
     queries, lists, scales = search_home(sample)
@@ -226,12 +227,14 @@ def _near_together(points: Floats) -> Floats:
     """Reorder points, by halving them along their widest direction, so that runs of them are compact."""
     if len(points) <= 16:
         return points
-    offsets = points - points.mean(axis=0)
+    # BLAS rounds differently on each CPU, so it works with digits to spare, which are then dropped.
+    offsets = (points - points.mean(axis=0)).astype(np.float64)
     heights = offsets @ offsets[0]
     for _ in range(3):
         heights = offsets @ (heights / (np.abs(heights).max() or 1) @ offsets)
     unit = CENTERS_PER_BLOCK if len(points) > CENTERS_PER_BLOCK else 1
-    halves = np.split(points[np.argsort(heights, kind="stable")], [-(-len(points) // unit) // 2 * unit])
+    order = np.argsort(np.rint(heights / (np.abs(heights).max() or 1) * 2**24), kind="stable")
+    halves = np.split(points[order], [-(-len(points) // unit) // 2 * unit])
     return np.concatenate([_near_together(half) for half in halves])
 
 
