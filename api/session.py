@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import tempfile
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from peakscale.pipeline.runtime.resources import Resources, current_client, open
 from peakscale.pipeline.sources.dask_collections import like_input
 from peakscale.pipeline.sources.source import Source
 from peakscale.pipeline.stages.scan import Layout
+from peakscale.pipeline.storage.scratch import remove_with
 from peakscale.pipeline.storage.store import Store, unique_name
 
 CLUSTER_VALUES = 1 << 24  # A smaller array is done here before it would have reached the workers.
@@ -36,7 +36,7 @@ class Scratch:
         self.store = Store.at(parent).child(unique_name("peakscale", ""))
         if self.store.is_local:
             os.makedirs(self.store.url, mode=0o700)  # It holds the user's data, maybe in a shared /tmp.
-        weakref.finalize(self, self.store.remove_all)
+        remove_with(self, self.store)
 
 
 @dataclass
@@ -74,16 +74,11 @@ def deliver(data: Any, layout: Layout, column: Column, name: str, scratch: Scrat
     """A per-block column as a NumPy array or, for Dask input, as a collection that lines up with it."""
     if not is_dask(data):
         return column.gather()
-    import dask
-
     first, starts, spans = column.part(0), layout.starts, layout.blocks_by_piece()
     blank = np.empty((0, *first.shape[1:]), first.dtype)
-    chunks = [
-        dask.delayed(_Chunk([blank, *(column.part(block) for block in span)], scratch), traverse=False).read()
-        for span in spans
-    ]
+    readers = [_Chunk([blank, *map(column.part, span)], scratch).read for span in spans]
     sizes = [int(starts[span.stop] - starts[span.start]) for span in spans]
-    return like_input(data, chunks, sizes, first.dtype, name, first.shape[1] if blank.ndim > 1 else None)
+    return like_input(data, readers, sizes, blank, name)
 
 
 @dataclass(eq=False)

@@ -1,74 +1,112 @@
-"""Tells Dask that a result has the same rows, in the same partitions, as the frame it came from.
+"""Per-row results as a Dask frame that pairs with the rows of the frame they came from.
 
-Without known divisions, `frame["cluster"] = labels` shuffles both sides by index. Where index values
-repeat, as they do after `read_parquet`, that can pair rows with other rows' labels. Dask pairs by
-partition only if both sides descend, partition by partition, from one source. It has no public way to
-declare that, so these expressions claim it here, and vanish when the plan is lowered.
+Without known divisions, Dask pairs two frames partition by partition only if one descends from the other.
+Otherwise it shuffles both by index, which mixes rows up where index values repeat. So a result is mapped
+over its input. The optimiser may then join or drop partitions, so each is recognised by what it holds.
 """
 
-from itertools import accumulate
-from typing import Any
+from __future__ import annotations
 
-from dask.dataframe.dask_expr import new_collection
-from dask.dataframe.dask_expr._expr import Blockwise, Expr
-from dask.dataframe.dask_expr._repartition import RepartitionToFewer
-from dask.dataframe.dask_expr.io.io import FusedIO
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
 
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import xxhash
 
-class _Untraced(Expr):
-    """Dask does not trace the descent of what has no dimensions."""
-
-    _parameters = ["frame"]  # noqa: RUF012
-    ndim = 0
-
-    @property
-    def _meta(self) -> Any:
-        return self.frame._meta
-
-    def _divisions(self) -> Any:
-        return self.frame.divisions
-
-    def _lower(self) -> Any:
-        return self.frame
+from peakscale.algorithms.arrays import Array
+from peakscale.algorithms.errors import InputError
 
 
-class _Descendant(Blockwise):
-    _parameters = ["frame", "result"]  # noqa: RUF012
+class _Fingerprint(NamedTuple):
+    n_rows: int
+    first_row: int
+    all_rows: int
 
-    @property
-    def _meta(self) -> Any:
-        return self.result._meta
-
-    def _divisions(self) -> Any:
-        return self.frame.divisions
-
-    def _lower(self) -> Any:
-        result = self.result
-        if self.frame.npartitions != result.npartitions:
-            # The optimiser has joined runs of small files in the frame, so the result must follow.
-            runs = next(self.frame.find_operations(FusedIO))._fusion_buckets
-            result = _Joined(result, len(runs), tuple(accumulate(map(len, runs), initial=0)))
-        return _Indexed(self.frame, result)
+    @classmethod
+    def of(cls, row_hashes: Array) -> _Fingerprint:
+        return cls(len(row_hashes), int(row_hashes[:1].sum()), xxhash.xxh3_64_intdigest(row_hashes.data))
 
 
-class _Indexed(Blockwise):
-    """Joining files, or filtering as they are read, can number the frame's rows afresh."""
-
-    _parameters = ["frame", "result"]  # noqa: RUF012
-
-    @staticmethod
-    def operation(frame: Any, result: Any) -> Any:
-        # Where filters were merged, the frame has more rows, and the two pair by index.
-        return result.set_axis(frame.index) if len(result) == len(frame) else result
+def _as_bytes(value: Any) -> bytes:
+    array = np.asarray(value)
+    return repr(value).encode() if array.dtype == object else array.tobytes()
 
 
-class _Joined(RepartitionToFewer):
-    _parameters = ["frame", "new_partitions", "boundaries"]  # noqa: RUF012
+def _hash_rows(partition: Any) -> Array:
+    """Joining partitions may number their rows afresh and widen their integers, so neither counts."""
+    columns = {
+        place: column.to_numpy(np.float64, na_value=np.nan)
+        if column.dtype.kind in "biuf"
+        else np.fromiter(map(xxhash.xxh3_64_intdigest, map(_as_bytes, column)), np.uint64, len(column))
+        for place, (_, column) in enumerate(pd.DataFrame(partition).items())
+    }
+    return pd.util.hash_pandas_object(pd.DataFrame(columns, copy=False), index=False).to_numpy()
 
-    @property
-    def _partitions_boundaries(self) -> list[int]:
-        return list(self.boundaries)
+
+def _fingerprint(partition: Any) -> _Fingerprint:
+    return _Fingerprint.of(_hash_rows(partition))
 
 
-def aligned_with(frame: Any, result: Any) -> Any:
-    return new_collection(_Descendant(frame.expr, _Untraced(result.expr)))
+class _Results:
+    """Each original partition's result, to be found by the partition's rows."""
+
+    def __init__(self, readers: Sequence[Callable[[], Array]], fingerprints: Sequence[_Fingerprint]) -> None:
+        self.readers = readers
+        self._numbers: dict[_Fingerprint, list[int]] = defaultdict(list)
+        self._sizes: dict[int, set[int]] = defaultdict(set)  # By the hash of the first row.
+        for number, fingerprint in enumerate(fingerprints):
+            if fingerprint.n_rows:
+                self._numbers[fingerprint].append(number)
+                self._sizes[fingerprint.first_row].add(fingerprint.n_rows)
+
+    def numbers_in(self, row_hashes: Array, expected: int) -> list[int] | None:
+        """The original partitions that, end to end, have these rows. Equal ones are taken in turn."""
+
+        @cache
+        def split(start: int) -> list[_Fingerprint] | None:
+            if start == len(row_hashes):
+                return []
+            for size in sorted(self._sizes.get(int(row_hashes[start]), ()), reverse=True):
+                head = _Fingerprint.of(row_hashes[start : start + size])
+                if head in self._numbers and (rest := split(start + head.n_rows)) is not None:
+                    return [head, *rest]
+            return None
+
+        if (fingerprints := split(0)) is None:
+            return None
+        numbers = []
+        for equals in map(self._numbers.__getitem__, fingerprints):
+            numbers.append(next((number for number in equals if number >= expected), equals[0]))
+            expected = numbers[-1] + 1
+        return numbers
+
+
+def _indexed(values: Array, partition: Any, name: str) -> Any:
+    if values.ndim == 1:
+        return pd.Series(values, partition.index, name=name)
+    return pd.DataFrame(values, partition.index, [f"{name}_{i}" for i in range(values.shape[1])])
+
+
+def _result_for(partition: Any, results: _Results, blank: Array, name: str, partition_info: Any) -> Any:
+    numbers = results.numbers_in(_hash_rows(partition), partition_info["number"])
+    if numbers is None:
+        raise InputError(
+            f'the Dask frame now has other rows, or rows in another order, than those that "{name}" is for. '
+            "If it comes from a shuffle, a merge or files that change, call .persist() on it first."
+        )
+    return _indexed(np.concatenate([blank, *(results.readers[n]() for n in numbers)]), partition, name)
+
+
+def aligned_with(
+    frame: Any, partitions: Sequence[Any], readers: Sequence[Callable[[], Array]], blank: Array, name: str
+) -> Any:
+    """`readers` give the result for each of the frame's delayed `partitions`. `blank` is one of no rows."""
+    fingerprints = dask.compute(*map(dask.delayed(_fingerprint), partitions))
+    results = dask.delayed(_Results(readers, fingerprints), traverse=False)
+    meta = _indexed(blank, dd.utils.make_meta(frame), name)
+    return frame.map_partitions(_result_for, results, blank, name, meta=meta)

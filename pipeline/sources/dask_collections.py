@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import uuid
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,12 @@ from peakscale.pipeline.sources.source import Source
 
 def open_dask_array(data: Any) -> Source:
     from dask import delayed
+    from dask.array.utils import meta_from_array
 
     check_matrix(data.shape, data.dtype, WHERE)
-    if not isinstance(data._meta, np.ndarray):
+    if not isinstance(chunk := meta_from_array(data), np.ndarray):
         raise InputTypeError(
-            f"The chunks of {WHERE} are {type(data._meta).__name__}. Sparse and GPU chunks are not "
+            f"The chunks of {WHERE} are {type(chunk).__name__}. Sparse and GPU chunks are not "
             "supported: convert them to NumPy arrays with map_blocks."
         )
     if math.isnan(data.shape[1]):
@@ -88,46 +90,21 @@ def _frame_piece(
 
 
 def like_input(
-    data: Any, chunks: Sequence[Any], sizes: Sequence[int], dtype: Any, name: str, width: int | None = None
+    data: Any, readers: Sequence[Callable[[], Array]], sizes: Sequence[int], blank: Array, name: str
 ) -> Any:
-    """Join one delayed NumPy result per piece into a collection that lines up with the Dask input `data`.
+    """Join one result per piece into a lazy collection that lines up with the Dask input `data`.
 
-    An array gives an array with the same row chunks. A DataFrame or Series gives a Series with the same
-    index and divisions, or with `width` a DataFrame whose columns are `name_0`, `name_1` and so on.
+    `blank` is a result of no rows. An array gives an array with the same row chunks. A DataFrame or Series
+    gives a Series with the same index and divisions, or a DataFrame with columns `name_0`, `name_1`, ...
     """
-    from dask import delayed
-    from dask.base import tokenize
-    from dask.highlevelgraph import HighLevelGraph
+    if not is_instance(data, "dask.array", "Array"):
+        from peakscale.pipeline.sources.dask_alignment import aligned_with
 
-    # The graphs are built here because `da.concatenate` drops empty chunks, and `.values` fails on
-    # a Series made by `dd.from_delayed`.
-    tail = () if width is None else (width,)
-    is_array = is_instance(data, "dask.array", "Array")
-    if not is_array:
-        chunks = [
-            delayed(_indexed, pure=True)(*pair, name) for pair in zip(chunks, _partitions(data), strict=True)
-        ]
-    layer = f"{name}-{tokenize([chunk.key for chunk in chunks])}"
-    columns = (0,) * len(tail) if is_array else ()
-    keys: dict[Any, Any] = {(layer, index, *columns): chunk.key for index, chunk in enumerate(chunks)}
-    graph = HighLevelGraph.from_collections(layer, keys, dependencies=chunks)
-    empty = np.empty((0, *tail), dtype)
-    if is_array:
-        import dask.array as da
+        return aligned_with(data, _partitions(data), readers, blank, name)
 
-        return da.Array(graph, layer, (tuple(map(int, sizes)), *zip(tail)), meta=empty)
+    import dask.array as da
 
-    import dask.dataframe as dd
-
-    from peakscale.pipeline.sources.dask_alignment import aligned_with
-
-    result = dd.from_graph(graph, _indexed(empty, data._meta, name), data.divisions, list(keys), name)
-    return result if data.known_divisions else aligned_with(data, result)
-
-
-def _indexed(values: Array, partition: Any, name: str) -> Any:
-    import pandas as pd
-
-    if values.ndim == 1:
-        return pd.Series(values, partition.index, name=name)
-    return pd.DataFrame(values, partition.index, [f"{name}_{i}" for i in range(values.shape[1])])
+    # The graph is built here because `da.concatenate` drops empty chunks.
+    layer, tail = f"{name}-{uuid.uuid4().hex}", blank.shape[1:]
+    graph = {(layer, index, *(0 for _ in tail)): (read,) for index, read in enumerate(readers)}
+    return da.Array(graph, layer, (tuple(map(int, sizes)), *zip(tail)), meta=blank)

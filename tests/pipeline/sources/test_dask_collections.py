@@ -23,9 +23,9 @@ def echo(data, source, width=None):
         matrix = np.concatenate([np.empty((0, source.n_features)), *piece.features(5)])
         return matrix[:, 0] if width is None else matrix[:, :width]
 
-    chunks = [dask.delayed(first)(piece) for piece in source.pieces]
-    sizes = dask.compute(*(dask.delayed(len)(chunk) for chunk in chunks))
-    return like_input(data, chunks, sizes, np.float64, "first", width)
+    results = dask.compute(*map(dask.delayed(first), source.pieces))
+    readers = [result.copy for result in results]
+    return like_input(data, readers, list(map(len, results)), results[0][:0], "first")
 
 
 def chunkings(length):
@@ -89,6 +89,32 @@ def test_a_result_pairs_with_the_rows_of_a_frame_without_divisions(tmp_path, fil
         assert_array_equal(found["first"], found["a"])
     assert_array_equal(joined.tail(1)["first"], first[-1:])
     assert_array_equal(whole[result > 0].a.compute(), first[first > 0])
+
+
+@pytest.mark.parametrize("values", [[1] * 12, [1, 2, 1, 1, 2, 1, 1, 2, 2, 1, 1, 3]])
+def test_files_that_begin_alike_or_are_equal(tmp_path, values):
+    for number, rows in enumerate(np.split(np.arange(12), [1, 3, 5, 7, 10])):
+        FRAME.assign(a=values).iloc[rows].to_parquet(tmp_path / f"{number}.parquet", index=False)
+    whole = dd.read_parquet(str(tmp_path))
+    data = whole[["a"]]
+    result = echo(data, open_data(data))
+    assert result.optimize().npartitions < data.npartitions
+    assert result.compute().tolist() == values
+
+    # Equal rows can have different results, as their neighbours' numbers do.
+    parts = dask.compute(*whole.to_delayed(optimize_graph=False))
+    readers = [part.b.to_numpy().copy for part in parts]
+    joined = whole.assign(own=like_input(data, readers, list(map(len, parts)), np.empty(0), "own")).compute()
+    assert_array_equal(joined.own, joined.b)
+
+
+def test_a_frame_whose_rows_have_moved_is_refused():
+    turns = [FRAME]
+    data = dd.from_map(lambda _: turns[-1], [0], meta=FRAME[:0])
+    result = echo(data, open_data(data))
+    turns.append(FRAME.iloc[[0, 2, 1, *range(3, 12)]])
+    with pytest.raises(InputError, match="rows in another order"):
+        result.compute()
 
 
 def test_vector_columns_stay_on_the_workers():
