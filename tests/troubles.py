@@ -86,6 +86,25 @@ def hoard(number):
     return hoarded[:1]
 
 
+def map_file(path):
+    """Reads a file through a mapping, for long enough to be seen, and returns the memory then resident."""
+    mapped = np.memmap(path, mode="r")
+    mapped[::4096].sum()
+    time.sleep(0.3)
+    return np.array([psutil.Process().memory_info().rss])
+
+
+def hold_the_gil(seconds):
+    """Computes while no other thread of the process can run."""
+    interval, end = sys.getswitchinterval(), time.monotonic() + seconds
+    sys.setswitchinterval(100 * seconds)
+    time.sleep(0.05)  # Threads that were waiting take up the new interval.
+    while time.monotonic() < end:
+        pass
+    sys.setswitchinterval(interval)
+    return np.array([os.getpid()])
+
+
 def in_one_long_call(folder):
     """As deaf to signals as a kernel: native code that has let go of the GIL."""
     import hashlib

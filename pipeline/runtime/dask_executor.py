@@ -17,15 +17,17 @@ from distributed import Client, KilledWorker
 
 from peakscale.algorithms.errors import JobError, PeakscaleError
 from peakscale.pipeline.runtime.executor import is_dask
+from peakscale.pipeline.runtime.frozen_workers import FrozenWorkers
 from peakscale.pipeline.runtime.progress import log
 from peakscale.pipeline.runtime.remote_task import Probe, pack, run_packed
 from peakscale.pipeline.runtime.task import Receipt, Task
 from peakscale.pipeline.storage.store import Store, unique_name
 
 if TYPE_CHECKING:
-    from peakscale.pipeline.runtime.local_workers import LocalWorkers
+    from peakscale.pipeline.runtime.local_cluster import ClusterProcess
 
 LOOK_SECONDS = 2.0  # After this long with no result, ask the scheduler how the workers are.
+BUSY_LOOK_SECONDS = 10.0  # And this often while results keep coming.
 PAUSED_SECONDS = 30.0
 WAIT_SECONDS = 300.0
 QUEUE_WAIT_SECONDS = 24 * 3600.0
@@ -41,12 +43,13 @@ class DaskExecutor:
     shares_memory = False
 
     def __init__(
-        self, client: Client, worker_wait: float | None = None, own: LocalWorkers | None = None
+        self, client: Client, worker_wait: float | None = None, own: ClusterProcess | None = None
     ) -> None:
         self.client: Any = client
         self._address = client.scheduler.address if client.scheduler else "the client's address"
         self._own = own
         self._probe: Probe | None = None
+        self._frozen, self._looked = FrozenWorkers(client), time.monotonic()
         # A manager such as dask-jobqueue's has asked a queue for workers, and a queue can take hours.
         queued = getattr(client.cluster, "job_cls", None) is not None
         self._wait = worker_wait or (QUEUE_WAIT_SECONDS if queued else WAIT_SECONDS)
@@ -60,7 +63,7 @@ class DaskExecutor:
         """The threads and the memory of the worker with the least memory per thread."""
         limited = [
             (worker["nthreads"], worker["memory_limit"])
-            for worker in self._workers()
+            for worker in self._workers().values()
             if worker["memory_limit"]
         ]
         return min(limited, key=lambda worker: worker[1] / worker[0], default=(1, None))
@@ -98,7 +101,7 @@ class DaskExecutor:
         """Many tasks go a few at a time, to spare the scheduler; the last go singly, to end together."""
         if len(tasks) < 4 * BUNDLES_PER_THREAD or is_dask(tasks[0].arguments[0]):
             return [[task] for task in tasks]
-        threads = sum(worker["nthreads"] for worker in self._workers()) or len(tasks)
+        threads = sum(worker["nthreads"] for worker in self._workers().values()) or len(tasks)
         bundles, start = [], 0
         while start < len(tasks):
             size = min(BUNDLE_TASKS, 1 + (len(tasks) - start) // (BUNDLES_PER_THREAD * threads))
@@ -131,12 +134,14 @@ class DaskExecutor:
     def _next(self, outcomes: queue.SimpleQueue[tuple[int, Any]]) -> tuple[int, Any]:
         deaths = len(self._own.deaths) if self._own else 0
         trouble, since, told = None, time.monotonic(), 0.0
+        if since - self._looked > BUSY_LOOK_SECONDS:
+            self._look()
         while True:
             with suppress(queue.Empty):
                 return outcomes.get(timeout=LOOK_SECONDS)
             if self._own and len(self._own.deaths) - deaths >= 4 * self._own.count:
                 raise JobError(f"the workers keep dying. {self._last_death()}")
-            if (found := _trouble_with(self._workers())) != trouble:
+            if (found := _trouble_with(self._look())) != trouble:
                 trouble, since = found, time.monotonic()
             lasted = time.monotonic() - since
             if trouble == "paused" and lasted > PAUSED_SECONDS:
@@ -155,7 +160,13 @@ class DaskExecutor:
                     "Waiting up to %.0f s for a worker to join %s.", self._wait - lasted, self._address
                 )
 
-    def _workers(self) -> list[dict[str, Any]]:
+    def _look(self) -> list[dict[str, Any]]:
+        workers = self._workers()
+        self._frozen.restart_among(workers)
+        self._looked = time.monotonic()
+        return list(workers.values())
+
+    def _workers(self) -> dict[str, dict[str, Any]]:
         self._refuse_disconnected()
         patience = 2 * parse_timedelta(dask.config.get("distributed.comm.timeouts.tcp"))
         try:
@@ -164,7 +175,7 @@ class DaskExecutor:
             )
         except (OSError, RuntimeError, AttributeError):  # The last two: the client closed under us.
             raise self._lost_scheduler() from None
-        return list(identity["workers"].values())
+        return identity["workers"]
 
     def _refuse_disconnected(self) -> None:
         if self.client.status != "running":
@@ -174,10 +185,12 @@ class DaskExecutor:
         return JobError(f"lost the Dask scheduler at {self._address}. Once it is back, run the job again.")
 
     def _last_death(self) -> str:
-        if self._own and self._own.deaths:
-            death = self._own.deaths[-1]
-            return f"The last one {death}. {MEMORY_ADVICE if 'memory' in death else ''}".strip()
-        return f"The likely cause is lack of memory. {MEMORY_ADVICE}"
+        if not (self._own and self._own.deaths):
+            return f"The likely cause is lack of memory. {MEMORY_ADVICE}"
+        death = self._own.deaths[-1]
+        if death.endswith("signal 9"):
+            death += ", as the system does when it is out of memory"
+        return f"The last one {death}. {MEMORY_ADVICE if 'memory' in death else ''}".strip()
 
     def _explained(self, error: BaseException) -> BaseException:
         if isinstance(error, PeakscaleError):

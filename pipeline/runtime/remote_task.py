@@ -11,8 +11,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from cloudpickle import dumps
 from distributed import get_worker
-from distributed.protocol.pickle import dumps
 
 from peakscale.algorithms.errors import InputError, JobError, PeakscaleError
 from peakscale.pipeline.runtime.build import BUILD

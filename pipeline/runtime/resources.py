@@ -15,19 +15,6 @@ from peakscale.algorithms.errors import InputError, JobError
 from peakscale.pipeline.options import Options, option
 from peakscale.pipeline.runtime.executor import Executor, ThreadExecutor
 
-# For a scheduler that we start, whatever the user has set for clusters of their own.
-SCHEDULER_CONFIG: dict[str, Any] = {
-    "distributed.scheduler.http.routes": [],
-    "distributed.scheduler.preload": [],
-    "distributed.scheduler.contact-address": None,
-    "distributed.scheduler.idle-timeout": None,
-    "distributed.scheduler.work-stealing-interval": "100ms",
-    "distributed.scheduler.active-memory-manager.start": False,
-    "distributed.worker.profile.enabled": False,
-    "distributed.admin.tick.interval": "500ms",
-    "distributed.comm.require-encryption": False,
-}
-
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Resources(Options):
@@ -90,40 +77,20 @@ def open_executor(resources: Resources) -> Iterator[Executor]:
 
 
 def _start_cluster(resources: Resources, count: int, stack: ExitStack) -> tuple[Any, Any]:
-    import dask
     from dask.system import CPU_COUNT
 
-    from peakscale.pipeline.runtime.local_workers import LocalWorkers
+    from peakscale.pipeline.runtime.local_cluster import ClusterProcess
 
-    workers = LocalWorkers(count, resources.threads or max(1, CPU_COUNT // count))
-    stack.enter_context(workers)
-    from distributed import Client, LocalCluster, SchedulerPlugin
-    from distributed.system import MEMORY_LIMIT
-
-    class SendAtOnce(SchedulerPlugin):
-        """Dask holds messages back to batch them, which costs a job of many short steps dearly."""
-
-        def add_worker(self, scheduler: Any, worker: str) -> None:
-            scheduler.stream_comms[worker].interval = 0
+    cluster = ClusterProcess(count, resources.threads or max(1, CPU_COUNT // count), resources.memory_bytes())
+    stack.callback(cluster.stop)
+    from distributed import Client, Security
 
     _silence_dask(stack)
-    with dask.config.set({**SCHEDULER_CONFIG, "temporary-directory": workers.folder}):
-        cluster: Any = LocalCluster(
-            n_workers=0,
-            host="127.0.0.1",
-            protocol="tcp",
-            dashboard_address="127.0.0.1:0",
-            silence_logs=False,
-            scheduler_kwargs={"dashboard": False, "plugins": [SendAtOnce()]},
-        )
-        stack.callback(_close, cluster)
-        cluster.loop.add_callback(cluster.scheduler.http_server.stop)
-        workers.join(cluster.scheduler_address, resources.memory_bytes() or MEMORY_LIMIT // count)
-        client = Client(cluster, set_as_default=False)
+    client = Client(
+        cluster.wait_for_address(), security=Security(require_encryption=False), set_as_default=False
+    )
     stack.callback(_close, client)
-    stack.callback(workers.stop)
-    client.scheduler_comm.interval = cluster.scheduler.client_comms[client.id].interval = 0
-    return workers, client
+    return cluster, client
 
 
 def _join_cluster(resources: Resources, stack: ExitStack) -> Any:
@@ -158,10 +125,10 @@ def _join_cluster(resources: Resources, stack: ExitStack) -> Any:
 
 def _silence_dask(stack: ExitStack) -> None:
     """We report what matters, once. A user's own client keeps its logs."""
-    from distributed.utils import silence_logging_cmgr
-
     if current_client() is None:
-        stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
+        for handler in logging.getLogger("distributed").handlers:
+            stack.callback(handler.setLevel, handler.level)
+            handler.setLevel(logging.CRITICAL)
 
 
 def _close(connection: Any) -> None:

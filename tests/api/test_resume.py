@@ -242,5 +242,5 @@ def test_a_command_replaces_a_worker_that_is_killed(rows, whole, tmp_path):
         (tmp_path / "go").touch()
         said = job.communicate(timeout=60)[0]
     assert job.returncode == 0 and "A worker was killed by signal 9" in said
-    assert len(family) == 2 and all(map(is_gone, family))
+    wait_for(lambda: all(map(is_gone, family)), 30)
     assert peakscale.open_run(tmp_path / "run").read_labels().equals(whole.read_labels())

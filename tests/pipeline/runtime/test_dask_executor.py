@@ -1,6 +1,9 @@
 import dataclasses
+import http.client
 import os
 import socket
+import subprocess
+import sys
 import threading
 
 import dask
@@ -10,7 +13,7 @@ import troubles
 from troubles import held_worker, listening, wait_for
 
 from peakscale import InputError, JobError
-from peakscale.pipeline.runtime import dask_executor, remote_task
+from peakscale.pipeline.runtime import dask_executor, frozen_workers, remote_task
 from peakscale.pipeline.runtime.columns import Each
 from peakscale.pipeline.runtime.dask_executor import DaskExecutor
 from peakscale.pipeline.runtime.job import Job
@@ -142,20 +145,28 @@ def test_an_unreachable_scheduler_is_named(tmp_path):
     assert "hunter2" not in str(raised.value)
 
 
-def test_our_workers_stay_on_loopback_are_replaced_and_leave_no_trace(tmp_path):
+def test_our_workers_stay_on_loopback_are_replaced_and_leave_no_trace(tmp_path, monkeypatch):
     import distributed  # noqa: F401  Its import sets defaults.
 
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)  # Other tests' nannies leave it behind.
     us = psutil.Process()
     before = dict(os.environ), repr(dask.config.config), us.children()
     with open_executor(Resources(workers=1, threads=2)) as executor:
         job = job_on(executor, tmp_path)
         count(job, tmp_path, tasks=1)
-        (worker,) = set(us.children()) - set(before[2])
+        (worker,) = map(psutil.Process, executor.client.run(os.getpid).values())
+        assert "MALLOC_TRIM_THRESHOLD_" not in worker.environ()
         assert {address.ip for address in listening(us)} == {"127.0.0.1"}
-        assert len(listening(worker)) == 1
+        info = executor.client.scheduler_info()
+        for server in (info, *info["workers"].values()):
+            connection = http.client.HTTPConnection("127.0.0.1", server["services"]["dashboard"])
+            for page in ("/", "/health", "/status", "/metrics"):
+                connection.request("GET", page)
+                assert connection.getresponse().status == 404
+                connection.close()
 
         def kill_the_holder():
-            wait_for(lambda: len(executor.client.cluster.scheduler.tasks) == 1)
+            wait_for(lambda: len(executor.client.who_has()) == 1)
             held_worker(tmp_path).kill()
             (tmp_path / "go").touch()
 
@@ -164,6 +175,8 @@ def test_our_workers_stay_on_loopback_are_replaced_and_leave_no_trace(tmp_path):
         job.map(troubles.count_or_hold, Each([1, None]), tmp_path)
         assert troubles.is_gone(worker)
         assert (tmp_path / "calls-1").read_text() == "x"  # What had finished was not done again.
+        family = set(us.children(recursive=True)) - set(before[2])
+    wait_for(lambda: all(map(troubles.is_gone, family)))
     assert (dict(os.environ), repr(dask.config.config), us.children()) == before
     assert not os.path.exists(executor._own.folder)
 
@@ -172,7 +185,7 @@ def test_our_workers_stay_on_loopback_are_replaced_and_leave_no_trace(tmp_path):
     ("limit", "words"),
     [
         ("400MB", "went over its memory limit of 400 MB. Raise --memory-limit"),
-        ("5MB", "keep dying. The last one went over its memory limit"),
+        ("5MB", "The last one went over its memory limit"),
     ],
 )
 def test_a_worker_killed_for_memory_is_named(tmp_path, limit, words):
@@ -182,3 +195,72 @@ def test_a_worker_killed_for_memory_is_named(tmp_path, limit, words):
         pytest.raises(JobError, match=words),
     ):
         job_on(executor, tmp_path).map(troubles.hoard, Each([0]))
+
+
+def test_mapped_files_do_not_count_against_the_limit(tmp_path):
+    with open(tmp_path / "large", "wb") as file:
+        file.truncate(500_000_000)
+    with open_executor(Resources(workers=1, memory_limit="400MB")) as executor:
+        resident = job_on(executor, tmp_path).map(troubles.map_file, Each([tmp_path / "large"])).gather()
+    assert resident[0] > 500e6
+
+
+def test_a_cluster_that_cannot_start_says_why(monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD", "sprout")
+    with pytest.raises(JobError, match=r"could not start: .*sprout"), open_executor(Resources(workers=1)):
+        pass
+
+
+def test_a_script_needs_no_main_guard_nor_its_own_dask_settings(tmp_path):
+    troubles.write_rows(tmp_path / "rows.parquet")
+    (tmp_path / "script.py").write_text(
+        "import peakscale\n"
+        "open('starts', 'a').write('x')\n"
+        "print(peakscale.fit('rows.parquet', 'run', workers=2).summary['n_rows'])\n"
+    )
+    environment = os.environ | {"DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION": "True"}
+    done = subprocess.run(
+        [sys.executable, "script.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert (done.stdout, done.stderr) == ("3000\n", "")
+    assert (tmp_path / "starts").read_text() == "x"
+
+
+@pytest.fixture
+def short_silence(monkeypatch):
+    monkeypatch.setattr(frozen_workers, "SILENT_SECONDS", 2)
+    monkeypatch.setattr(frozen_workers, "ANSWER_SECONDS", 8)
+
+
+def hold_and_freeze(job, folder):
+    """Runs a task whose first worker is stopped in the middle of it, and returns that worker."""
+    frozen = []
+
+    def freeze():
+        frozen.append(held_worker(folder))
+        frozen[0].suspend()
+        (folder / "go").touch()
+
+    threading.Thread(target=freeze).start()
+    assert len(job.map(troubles.hold, Each([folder])).gather()) == 10_000
+    return frozen[0]
+
+
+def test_a_frozen_worker_is_replaced_but_one_that_holds_the_gil_is_not(tmp_path, short_silence, caplog):
+    with open_executor(Resources(workers=1)) as executor:
+        job = job_on(executor, tmp_path)
+        (pid,) = executor.client.run(os.getpid).values()
+        assert job.map(troubles.hold_the_gil, Each([5])).gather().tolist() == [pid]
+        assert "frozen" not in caplog.text
+        assert troubles.is_gone(hold_and_freeze(job, tmp_path))
+    assert "has frozen" in caplog.text
+
+
+def test_a_frozen_worker_with_no_nanny_loses_its_tasks(cluster, tmp_path, short_silence):
+    command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address, "--no-nanny"]
+    command += ["--nthreads=1", "--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+    environment = os.environ | {"PYTHONPATH": troubles.FOLDER, "TMPDIR": str(tmp_path)}
+    with troubles.running(command, env=environment), troubles.running(command, env=environment):
+        cluster.client.wait_for_workers(2)
+        hold_and_freeze(job_on(DaskExecutor(cluster.client), tmp_path), tmp_path)
+        assert len(cluster.client.nthreads()) == 1
