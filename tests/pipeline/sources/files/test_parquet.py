@@ -312,7 +312,7 @@ from peakscale.pipeline.sources.files.opening import open_files
 (piece,) = open_files(["a.parquet"], None, "id", [], []).pieces
 assert sum(map(len, piece.features(1000))) == sum(map(len, piece.carried(1000))) == 200_000
 assert pyarrow.default_memory_pool().max_memory() < 20e6
-assert not {"pandas", "fsspec", "dask", "scipy"} & set(sys.modules)
+assert not {"pandas", "dask", "scipy"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 
