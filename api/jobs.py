@@ -114,6 +114,7 @@ def describe_input(source: Source | None, id: str | None = None) -> dict[str, An
     return {
         "paths": list(source.paths),
         "fingerprint": source.fingerprint,
+        "table": source.table,
         "features": source.columns and list(source.columns),
         "id": id,
         "carried": source.carried_schema.names if source.carried_schema else [],

@@ -49,4 +49,5 @@ class Source:
     renamed: Mapping[str, str] = field(default_factory=dict)  # Carried columns that clashed: input -> output.
     roots: tuple[str, ...] = ()  # The folders, files and globs read, resolved and free of credentials.
     paths: tuple[str, ...] = ()  # The inputs as given, made absolute: they open the same files again.
+    table: dict[str, Any] | None = None  # The format and version of a Delta or Iceberg table.
     sorted_columns: bool = False  # The features are in neither the order named nor the files' order.

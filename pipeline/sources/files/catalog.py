@@ -11,6 +11,7 @@ from peakscale.algorithms.errors import InputError
 from peakscale.pipeline.sources.arrow import HEAD_ROWS
 from peakscale.pipeline.sources.files import parquet
 from peakscale.pipeline.sources.files.delimited import open_table
+from peakscale.pipeline.sources.files.lakehouse import Snapshot
 from peakscale.pipeline.sources.files.listing import PARQUET, Listing
 from peakscale.pipeline.sources.files.partitions import read_partitions
 from peakscale.pipeline.sources.files.tables import Span
@@ -32,20 +33,16 @@ class Catalog:
             raise InputError(f"{listing.files[0].name} has no rows{others}.")
         self.where = self.tables[0].file.name if len(self.tables) == 1 else "the input"
 
-        partitions, partition_types = read_partitions([table.file for table in self.tables])
         self.spans: dict[str, Span] = {}
-        self.schemas: list[
-            tuple[pa.Schema, Span]
-        ] = []  # Each distinct schema, with the first file to have it.
-        seen = set()
-        for table, partition in zip(self.tables, partitions, strict=True):
-            schema = table.schema
-            added = {key: value for key, value in partition.items() if not schema.get_all_field_indices(key)}
-            span = self.spans[table.file.location] = Span(table.whole(), added)
-            if (key := (id(schema) if self.is_parquet else table.names, *added)) not in seen:
+        # Each distinct schema, with the first file to have it.
+        self.schemas: list[tuple[pa.Schema, Span]] = []
+        snapshot, seen = listing.snapshot, set()
+        described = _in_snapshot(self.tables, snapshot) if snapshot else _in_folders(self.tables)
+        for table, (schema, span) in zip(self.tables, described, strict=True):
+            self.spans[table.file.location] = span
+            if (key := (id(table.schema) if self.is_parquet else table.names, *span.partition)) not in seen:
                 seen.add(key)
-                fields = [*schema, *(pa.field(name, partition_types[name]) for name in added)]
-                self.schemas.append((pa.schema(fields, schema.metadata), span))
+                self.schemas.append((schema, span))
         self.names = list(dict.fromkeys(name for schema, _ in self.schemas for name in schema.names))
 
     def require(self, columns: Sequence[str]) -> None:
@@ -64,3 +61,28 @@ class Catalog:
 
     def chunks(self, name: str) -> Iterator[pa.Array]:
         return (batch.column(0) for span in self.spans.values() for batch in span.batches([name], HEAD_ROWS))
+
+
+def _in_folders(tables: Sequence[Any]) -> Iterator[tuple[pa.Schema, Span]]:
+    """Each file's columns, and those that its folders add."""
+    partitions, types = read_partitions([table.file for table in tables])
+    for table, partition in zip(tables, partitions, strict=True):
+        schema = table.schema
+        added = {key: value for key, value in partition.items() if not schema.get_all_field_indices(key)}
+        for name in added:
+            schema = schema.append(pa.field(name, types[name]))
+        yield schema, Span(table.whole(), added)
+
+
+def _in_snapshot(tables: Sequence[Any], snapshot: Snapshot) -> Iterator[tuple[pa.Schema, Span]]:
+    """Each file has the table's columns of today, whichever it was written with."""
+    for table in tables:
+        stored, values = snapshot.stored_fields(table.schema), snapshot.values[table.file.location]
+        fields = [stored.get(column.name, column).with_name(column.name) for column in snapshot.schema]
+        added = {
+            column.name: pa.scalar(values.get(column.name), column.type)
+            for column in snapshot.schema
+            if column.name not in stored
+        }
+        renamed = {name: column.name for name, column in stored.items() if column.name != name}
+        yield pa.schema(fields), Span(table.whole(), added, renamed)

@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from peakscale.algorithms.errors import InputError
+from peakscale.pipeline.sources.files.lakehouse import DELTA_LOG, Snapshot, current_snapshot
 from peakscale.pipeline.sources.selection import natural_key
 from peakscale.pipeline.sources.source import Source
 from peakscale.pipeline.storage.credentials import without_credentials
@@ -33,6 +34,7 @@ class Listing:
     files: list[InputFile]
     roots: tuple[str, ...]
     paths: tuple[str, ...]
+    snapshot: Snapshot | None = None
 
 
 def list_files(inputs: Sequence[str], storage_options: Mapping[str, Any] | None) -> Listing:
@@ -45,6 +47,9 @@ def list_files(inputs: Sequence[str], storage_options: Mapping[str, Any] | None)
         store = FileSystem(typed, storage_options)
         with reading(without_credentials(typed), store):
             path = store.root
+            may_be_table = len(inputs) == 1 and not path.startswith(_WEB)
+            if may_be_table and (snapshot := current_snapshot(store, path)):
+                return _table_listing(store, path, snapshot)
             files = _data_files(store, path, without_credentials(typed))
             for kind, file in files:
                 _refuse_table_formats(file, checked)
@@ -67,6 +72,14 @@ def list_files(inputs: Sequence[str], storage_options: Mapping[str, Any] | None)
     if not filled:
         raise InputError(f"{listed[0][1].name} is empty (0 bytes): the input has no rows.")
     return Listing(listed[0][0], filled, tuple(dict.fromkeys(roots)), tuple(paths))
+
+
+def _table_listing(store: FileSystem, path: str, snapshot: Snapshot) -> Listing:
+    if not snapshot.files:
+        raise InputError(f"The table {store.locate(path)} has no rows.")
+    files = sorted(snapshot.files, key=lambda file: natural_key(file.location))
+    folder = path if store.system.isdir(path) else posixpath.dirname(posixpath.dirname(path))
+    return Listing(PARQUET, files, (store.resolve(folder),), (store.locate(path),), snapshot)
 
 
 def refuse_output_inside(source: Source, output: str, options: Mapping[str, Any] | None = None) -> None:
@@ -172,15 +185,16 @@ def _refuse_table_formats(file: InputFile, checked: set[str]) -> None:
         # The folders above the input need not be open to this user, and on the Hub are not paths at all.
         with suppress(Exception):
             if folder not in checked and "=" not in posixpath.basename(folder):
-                logs = {"a Delta": "_delta_log", "a Hudi": ".hoodie"}
+                logs = {"a Delta": DELTA_LOG, "a Hudi": ".hoodie"}
                 kind = next(
                     (kind for kind, log in logs.items() if store.system.exists(f"{folder}/{log}")), None
                 )
             if posixpath.basename(child) == "data" and store.glob(f"{folder}/metadata/*.metadata.json*"):
                 kind = "an Iceberg"
         if kind:
+            is_read = kind != "a Hudi"
+            advice = "Name that folder as the only input" if is_read else "Export it to plain Parquet"
             raise InputError(
-                f"{store.locate(folder)} is {kind} table, whose files may hold deleted rows. "
-                "Export the table to plain Parquet, and cluster that."
+                f"{store.locate(folder)} is {kind} table, whose files may hold deleted rows. {advice}."
             )
         child = folder

@@ -69,6 +69,7 @@ def open_files(
         fingerprint=hashlib.sha256(ascii(versions).encode()).hexdigest()[:32],
         roots=listing.roots,
         paths=listing.paths,
+        table=listing.snapshot.description if listing.snapshot else None,
     )
 
 

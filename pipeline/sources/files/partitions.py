@@ -15,7 +15,7 @@ from peakscale.pipeline.storage.inputs import InputFile
 PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,18})$"
 _NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL")  # The second is DuckDB's.
 
-Partition = dict[str, int | str | None]
+Partition = dict[str, int | str | pa.Scalar | None]
 
 
 def read_partitions(files: Sequence[InputFile]) -> tuple[list[Partition], dict[str, pa.DataType]]:
@@ -39,7 +39,7 @@ def read_partitions(files: Sequence[InputFile]) -> tuple[list[Partition], dict[s
     return values, types
 
 
-def constant_column(value: int | str | None, length: int) -> pa.Array:
+def constant_column(value: int | str | pa.Scalar | None, length: int) -> pa.Array:
     if value is None:
         return pa.nulls(length)
     if isinstance(value, int):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -35,11 +35,16 @@ class Span:
 
     rows: Rows
     partition: Partition
+    stored_as: dict[str, str] = field(default_factory=dict)  # Columns that a table has since renamed.
 
     def batches(self, columns: Sequence[str], max_rows: int) -> Iterator[pa.RecordBatch]:
         """Yield exactly these columns, in this order."""
         added = [name for name in columns if name in self.partition]
-        for batch in self.rows.batches([name for name in columns if name not in added], max_rows):
+        held = [name for name in columns if name not in added]
+        stored = [self.stored_as.get(name, name) for name in held]
+        for batch in self.rows.batches(stored, max_rows):
+            if stored != held:
+                batch = batch.select(stored).rename_columns(held)
             for name in added:
                 batch = batch.append_column(name, constant_column(self.partition[name], batch.num_rows))
             yield batch.select(list(columns))
@@ -124,7 +129,7 @@ def _writable(kind: pa.DataType) -> pa.DataType:
         index = kind.index_type if kind.index_type.bit_width >= 32 else pa.int32()
         return pa.dictionary(index, _writable(kind.value_type), kind.ordered)
     if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_writable(field.type)) for field in kind])
+        return pa.struct([member.with_type(_writable(member.type)) for member in kind])
     if pa.types.is_map(kind):
         return pa.map_(_writable(kind.key_type), _writable(kind.item_type), kind.keys_sorted)
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):

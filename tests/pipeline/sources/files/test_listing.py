@@ -1,10 +1,13 @@
 import functools
+import glob
 import http.server
+import ntpath
 import os
 import pickle
 import threading
 import traceback
 from pathlib import Path
+from types import SimpleNamespace
 
 import duckdb
 import fsspec
@@ -17,7 +20,9 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from peakscale.algorithms.errors import InputError
 from peakscale.pipeline.sources.files.listing import refuse_output_inside
+from peakscale.pipeline.storage import filesystems
 from peakscale.pipeline.storage.credentials import without_credentials
+from peakscale.pipeline.storage.store import Store
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +32,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 def write(path, value=0.5):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    pq.write_table(pa.table({"x": [float(value)]}), path)
+    pq.write_table(pa.table({"x": [float(value)]}), Path(path).absolute())
 
 
 def touch(path):
@@ -92,8 +97,8 @@ def test_hive_partitions_are_columns(opened, rows, carried, writer):
     ("marker", "kind"),
     [("_delta_log/0.json", "Delta"), ("metadata/v1.metadata.json", "Iceberg"), (".hoodie/x", "Hudi")],
 )
-@pytest.mark.parametrize("typed", ["lake", "lake/table", "lake/table/data/day=1", "lake/*/data/*/*.parquet"])
-def test_table_formats_are_refused(opened, marker, kind, typed):
+@pytest.mark.parametrize("typed", ["lake", "lake/tabl?", "lake/table/data/day=1", "lake/*/data/*/*.parquet"])
+def test_a_table_s_files_are_not_read_as_plain_ones(opened, marker, kind, typed):
     write("lake/table/data/day=1/a.parquet")
     touch(f"lake/table/{marker}")
     with pytest.raises(InputError, match=f"lake/table is an? {kind} table"):
@@ -147,6 +152,39 @@ def test_an_output_may_not_overlap_the_input(opened, typed, output, is_refused):
             refuse_output_inside(opened(typed), output)
     else:
         refuse_output_inside(opened(typed), output)
+
+
+@pytest.fixture
+def windows(monkeypatch):
+    """Our code and fsspec's get Windows' rules for paths. To this system, "C:" is a folder like any other."""
+
+    def backslashed(pattern, recursive):
+        return [path.replace("/", "\\") for path in glob.glob(pattern, recursive=recursive)]
+
+    rules = SimpleNamespace(**vars(os) | {"sep": "\\", "path": ntpath})
+    monkeypatch.setattr(filesystems, "os", rules)
+    monkeypatch.setattr("fsspec.implementations.local.os", rules)
+    monkeypatch.setattr(filesystems, "glob", SimpleNamespace(glob=backslashed))
+
+
+@pytest.mark.parametrize(
+    "typed", [r"C:\data", r"C:\data\*\*.parquet", r"C:\other\..\data", "C:/data/", "file:///C:/data"]
+)
+def test_windows_paths_keep_partitions_and_hide_bookkeeping(opened, carried, windows, typed):
+    for name in "day=1/a.parquet", "day=2/a.parquet", "_temporary/a.parquet":
+        write(f"C:/data/{name}")
+    source = opened(typed, ["x"], keep=["day"])
+    assert carried(source)["day"].to_pylist() == [1, 2]
+    with pytest.raises(InputError, match="inside the input"):
+        refuse_output_inside(source, Store.at(r"C:\data\run").url)
+
+
+def test_windows_paths_do_not_hide_a_table(opened, windows):
+    write("C:/table/day=1/a.parquet")
+    touch("C:/table/_delta_log/0.json")
+    with pytest.raises(InputError, match="C:/table is a Delta table"):
+        opened(r"C:\table\day=1\a.parquet")
+    assert filesystems.absolute(r"\\server\share\rows") == "//server/share/rows"
 
 
 def test_urls_are_listed_like_folders(opened, rows, carried, tmp_path):
