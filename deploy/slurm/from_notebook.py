@@ -4,11 +4,17 @@ with slurm_cluster(jobs=16, queue="normal") as cluster, Client(cluster):
     run = peakscale.fit("/data/rows", output="/scratch/run")
 """
 
+import asyncio
+import getpass
 import socket
+import subprocess
+from contextlib import suppress
 from typing import Any
 
 from dask_jobqueue import SLURMCluster
-from distributed import Security
+from distributed import Security, Status
+
+POLL_SECONDS = 30
 
 
 def slurm_cluster(jobs: int, cores: int = 8, memory: str = "16GB", minutes: int = 60, **options: Any) -> Any:
@@ -25,5 +31,20 @@ def slurm_cluster(jobs: int, cores: int = 8, memory: str = "16GB", minutes: int 
         worker_extra_args=["--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
         **options,
     )
-    cluster.adapt(minimum_jobs=jobs, maximum_jobs=jobs)
+    cluster.scale(jobs=jobs)
+    cluster.loop.add_callback(replace_ended_jobs, cluster, jobs)
     return cluster
+
+
+async def replace_ended_jobs(cluster: Any, jobs: int) -> None:
+    """Dask's `adapt` counts a job of several processes as alive for ever, so SLURM is asked instead."""
+    squeue = ["squeue", "--all", "--noheader", "--format=%i", "--user", getpass.getuser()]
+    while cluster.status == Status.running:
+        submitted = {name: job.job_id for name, job in cluster.workers.items()}
+        listed = await asyncio.to_thread(subprocess.run, squeue, capture_output=True, text=True)
+        if listed.returncode == 0 and cluster.status == Status.running:
+            alive = listed.stdout.split()
+            with suppress(RuntimeError):  # SLURM refused a job. It is offered again in the next round.
+                await cluster.scale_down([name for name, job_id in submitted.items() if job_id not in alive])
+            cluster.scale(jobs=jobs)
+        await asyncio.sleep(POLL_SECONDS)

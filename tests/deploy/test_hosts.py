@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import psutil
 import pytest
+from dask.system import CPU_COUNT
 from troubles import held_cli_command, held_worker, running
 
 import peakscale
@@ -58,6 +59,16 @@ def cluster(network, tls, deploy, monkeypatch):
 def held_fit(rows, folder):
     arguments = ["fit", rows, "-o", folder / "run", "--shard-rows", 1000, "--scheduler", ADDRESS]
     return running(on("desk", *held_cli_command(folder), *arguments))
+
+
+def test_a_host_has_a_worker_per_core_whatever_openmp_is_told(network, tls, deploy, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    wait = f"import distributed; distributed.Client({ADDRESS!r}).wait_for_workers({CPU_COUNT}, timeout=60)"
+    with (
+        running(on("head", deploy / "host.sh", "scheduler", HOSTS["head"])),
+        running(on("one", deploy / "host.sh", "worker", HOSTS["head"])),
+    ):
+        subprocess.run(on("desk", sys.executable, "-c", wait), check=True)
 
 
 def test_a_job_outlives_a_host_that_drops_off_the_network(cluster, rows, labels, tmp_path):

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from troubles import held_cli_command, held_worker, wait_for
+from troubles import FOLDER, held_cli_command, held_worker, wait_for
 
 import peakscale
 
@@ -56,21 +56,32 @@ def test_the_batch_job_requeues_near_its_limit_and_resumes(idle_node, tls, deplo
     assert not list(tls.glob("scheduler-*"))
 
 
-def test_a_notebook_waits_for_workers_from_the_queue(
-    idle_node, services, tls, deploy, rows, labels, tmp_path
+@pytest.mark.parametrize("cores", [1, 2])
+def test_a_notebook_waits_for_the_queue_and_replaces_a_job_that_expires(
+    idle_node, services, tls, deploy, rows, labels, tmp_path, cores
 ):
     script = f"""if True:
-        import peakscale
+        import subprocess
+        import from_notebook, peakscale, troubles
         from distributed import Client
-        from from_notebook import slurm_cluster
 
-        late = {{"job_extra_directives": ["--begin=now+8"]}}
-        with slurm_cluster(jobs=2, cores=1, memory="2GB", **late) as cluster, Client(cluster):
+        from_notebook.POLL_SECONDS = 1
+        late = {{"job_extra_directives": ["--begin=now+5"]}}
+        cluster = from_notebook.slurm_cluster(jobs=1, cores={cores}, memory="4GB", **late)
+
+        def expire():
+            (job,) = cluster.workers.values()
+            subprocess.run(["scontrol", "update", f"JobId={{job.job_id}}", "EndTime=now"], check=True)
+            troubles.wait_for(lambda: not client.nthreads())
+
+        with cluster, Client(cluster) as client, troubles.at_first_task("neighbours", expire):
             assert cluster.scheduler_address.startswith("tls://")
-            peakscale.fit({str(rows)!r}, output="run", shard_rows=1000)"""
-    paths = {"PYTHONPATH": f"{services / 'dask-jobqueue'}:{deploy / 'slurm'}"}
+            peakscale.fit({str(rows)!r}, output="run", shard_rows=1000, worker_wait=60)
+            client.wait_for_workers({cores}, timeout=60)"""
+    paths = {"PYTHONPATH": f"{services / 'dask-jobqueue'}:{deploy / 'slurm'}:{FOLDER}"}
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | paths, capture_output=True, text=True
     )
     assert done.returncode == 0 and "for a worker to join" in done.stderr, done.stderr
     assert peakscale.open_run(tmp_path / "run").read_labels().equals(labels)
+    wait_for(lambda: not slurm("squeue", "--noheader"))
