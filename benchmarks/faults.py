@@ -1,10 +1,15 @@
-"""Kills a worker, the scheduler or the client at seeded points of a job, and compares the labels.
+"""Disturbs a job at seeded points, and compares its labels with an undisturbed run's.
 
-    python benchmarks/faults.py [--runs N] [--seed 0] [--methods auto,fcm]
+    python benchmarks/faults.py [--runs N] [--seed 0] [--methods auto,fcm] [--faults worker,disk]
     python benchmarks/faults.py --resume-cost [--rows 2_000_000] [--features 8] [-- FLAGS OF FIT]
 
-The scheduler, each worker and the client are processes of their own, and die by SIGKILL. They are forked
-from this one, so that a run does not spend most of its time on imports. Linux only.
+    worker, scheduler, client   that process dies by SIGKILL
+    freeze                      a worker is stopped by SIGSTOP
+    disk                        the output's disk fills up; needs a mount namespace, for a small one
+    input                       a file is swapped for one of the same size and date, with its rows reversed
+
+A job that ends in an error must name the cause, and then finish when it is run again. The processes are
+forked from this one, so that a run does not spend most of its time on imports. Linux only.
 """
 
 import argparse
@@ -21,24 +26,27 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import dask
 import distributed
+import pyarrow.parquet as pq
 from generate import write_parquet
 
 import peakscale
 from peakscale import cli
 from peakscale.pipeline.methods import METHODS
 from peakscale.pipeline.results import rundir
-from peakscale.pipeline.runtime import dask_executor  # noqa: F401
+from peakscale.pipeline.runtime import dask_executor, frozen_workers
 from peakscale.pipeline.runtime.progress import Progress
 from peakscale.pipeline.sources.files import opening as files
 from peakscale.pipeline.storage import filesystems
 
 FORK = multiprocessing.get_context("fork")
-VICTIMS = ("worker", "scheduler", "client")
+FAULTS = ("worker", "scheduler", "client", "freeze", "disk", "input")
+ERRORS = {"scheduler": "lost the Dask scheduler", "disk": "is full", "input": "changed while"}
+MOUNT_NAMESPACE = ["unshare", "--map-root-user", "--mount"]
 PUBLISH = "publish"  # No stage of tasks: its points are the file operations that put a result in place.
 PUBLISH_POINTS = 16
 HANG_SECONDS = 180
@@ -104,8 +112,8 @@ def arm(stage, point, strike):
 
     def count_file_operations(*arguments):
         for name in ("write", "clone", "remove"):
-            operation = getattr(filesystems.LocalFiles, name)
-            setattr(filesystems.LocalFiles, name, counting(operation, lambda _: True))
+            operation = getattr(filesystems.FileSystem, name)
+            setattr(filesystems.FileSystem, name, counting(operation, lambda _: True))
         return publish(*arguments)
 
     if stage == PUBLISH:
@@ -140,72 +148,94 @@ def count_files(folder):
     return sum(path.is_file() for path in Path(folder).rglob("*"))
 
 
-def disturbed_run(folder, cluster, reference, victim, stage, rng):
-    """Returns the number of tasks that the rerun reused."""
-    output, log, struck = folder / "run", folder / "log", folder / "struck"
-    summary = reference.summary
-    arguments = ["fit", folder / "rows", "-o", output, "--method", summary["method"], "--features", "x*"]
-    arguments += ["--keep", "label", "--shard-rows", summary["settings"]["shard_rows"]]
+def fit_here(folder, output, method, shard_rows):
+    options = {"features": "x*", "keep": "label", "threads": 1, "progress": False, "overwrite": True}
+    return peakscale.fit(folder / "rows", folder / output, method=method, shard_rows=shard_rows, **options)
+
+
+def disturbed_run(folder, cluster, reference, fault, stage, rng):
+    """Says how the job ended."""
+    output, filler = folder / "disk" / "run", folder / "disk" / "filler"
+    log, struck, summary = folder / "log", folder / "struck", reference.summary
+    method, shard_rows = summary["method"], summary["settings"]["shard_rows"]
+    arguments = ["fit", folder / "rows", "-o", output, "--method", method, "--features", "x*"]
+    arguments += ["--keep", "label", "--shard-rows", shard_rows]
     point = rng.randint(1, PUBLISH_POINTS if stage == PUBLISH else summary["tasks"][stage])
-    target = {"worker": rng.choice(cluster.workers).pid, "scheduler": cluster.scheduler.pid}.get(victim)
+    worker, file = rng.choice(cluster.workers), rng.choice(sorted((folder / "rows").iterdir()))
     delay = rng.uniform(0, 0.01)  # Other tasks go on meanwhile.
+    actions = {
+        "worker": lambda: os.kill(worker.pid, signal.SIGKILL),
+        "scheduler": lambda: os.kill(cluster.scheduler.pid, signal.SIGKILL),
+        "client": lambda: os.kill(os.getpid(), signal.SIGKILL),
+        "freeze": lambda: os.kill(worker.pid, signal.SIGSTOP),
+        "disk": lambda: fill_disk(filler),
+        "input": lambda: reverse_rows(file),
+    }
 
     def strike():
         struck.touch()
         time.sleep(delay)
-        os.kill(target or os.getpid(), signal.SIGKILL)
+        actions[fault]()
 
-    status, said = run_client(arguments, cluster, log, lambda: arm(stage, point, strike))
-    assert struck.exists(), f"nothing was killed: {said}"
+    expected = [reference.read_labels()]
+    struck.unlink(missing_ok=True)
+    try:
+        status, said = run_client(arguments, cluster, log, lambda: arm(stage, point, strike))
+        if fault == "input" and stage == "scan" and status == 0:  # It may have come before the first reading.
+            expected.append(fit_here(folder, "swapped", method, shard_rows).read_labels())
+    finally:
+        filler.unlink(missing_ok=True)
+        if fault == "input" and struck.exists():
+            reverse_rows(file)
+        if fault == "freeze":
+            worker.kill()
+            worker.join()
+        if fault == "scheduler":
+            cluster.stop()
+            cluster.__init__(folder)
+    assert struck.exists(), f"nothing was disturbed: {said}"
     assert "Traceback" not in said, said
-    if victim == "scheduler":
-        assert status == 0 or "lost the Dask scheduler" in said, said
-        cluster.stop()
-        cluster.__init__(folder)
-    else:
-        assert status == (-signal.SIGKILL if victim == "client" else 0), said
+    is_named = status == 1 and fault in ERRORS and ERRORS[fault] in said
+    assert is_named or status == (-signal.SIGKILL if fault == "client" else 0), said
     if (output / "summary.json").exists():
-        assert peakscale.open_run(output).read_labels().equals(reference.read_labels()), "partial, yet marked"
+        assert peakscale.open_run(output).read_labels() in expected, "marked as whole, with other labels"
     if status != 0:
-        status, said = run_client(arguments, cluster, log)
-        assert status == 0 and "Starting again" not in said, said
+        again, said = run_client(arguments, cluster, log)
+        assert again == 0 and (fault == "input" or "Starting again" not in said), said
     run = peakscale.open_run(output)
-    assert run.read_labels().equals(reference.read_labels()), "the labels differ"
+    assert run.read_labels() in expected, "the labels differ"
     assert count_files(output) == count_files(reference.path), "work was left behind"
-    return sum(run.summary["reused_tasks"].values())
+    return f"stopped, then reused {sum(run.summary['reused_tasks'].values())}" if status else "went on"
 
 
-def kill_at_random(folder, runs, seed, methods, rows):
+def disturb_at_random(folder, runs, seed, methods, faults, rows):
     rng = random.Random(seed)
     files._FEWEST_PIECE_VALUES = rows  # So that even this little input is read and written in pieces.
+    frozen_workers.SILENT_SECONDS, dask_executor.LOOK_SECONDS = 4, 0.5  # Or each freeze would take a minute.
     write_parquet(folder / "whole", rows, 3, n_clusters=5, seed=seed)
     split(folder / "whole" / "part-00000.parquet", folder / "rows")
-    options = {"features": "x*", "keep": "label", "shard_rows": -(-rows // SHARDS), "threads": 1}
-    references = {
-        method: peakscale.fit(folder / "rows", folder / method, method=method, progress=False, **options)
-        for method in methods
-    }
-    cases = [
-        (method, stage, victim)
+    references = {method: fit_here(folder, method, method, -(-rows // SHARDS)) for method in methods}
+    places = [
+        (method, stage)
         for method, reference in references.items()
         for stage in [*(stage for stage, tasks in reference.summary["tasks"].items() if tasks), PUBLISH]
-        for victim in VICTIMS
     ]
-    rng.shuffle(cases)
+    # The faults take turns, so that a few runs show them all.
+    orders = [[(*place, fault) for place in rng.sample(places, len(places))] for fault in faults]
+    cases = [case for turn in zip(*orders, strict=True) for case in turn]
     gc.freeze()
     cluster, tally, failures = Cluster(folder), Counter(), 0
     try:
         for number in range(runs or len(cases)):
-            method, stage, victim = cases[number % len(cases)]
+            method, stage, fault = cases[number % len(cases)]
             try:
-                outcome = f"reused {disturbed_run(folder, cluster, references[method], victim, stage, rng)}"
+                outcome = disturbed_run(folder, cluster, references[method], fault, stage, rng)
             except AssertionError as error:
                 outcome, failures = f"FAILED: {error}", failures + 1
-            print(f"{number + 1:4} {method:<9}{stage:<12}{victim:<10}{outcome}", flush=True)
-            tally.update([victim, stage, method])
+            print(f"{number + 1:4} {method:<9}{stage:<12}{fault:<10}{outcome}", flush=True)
+            tally.update([fault, stage, method])
             cluster.replace_dead_workers()
-            shutil.rmtree(folder / "run", ignore_errors=True)
-            (folder / "struck").unlink(missing_ok=True)
+            shutil.rmtree(folder / "disk" / "run", ignore_errors=True)
     finally:
         cluster.stop()
     print(", ".join(f"{name} {count}" for name, count in sorted(tally.items())))
@@ -214,13 +244,52 @@ def kill_at_random(folder, runs, seed, methods, rows):
 
 
 def split(file, folder):
-    import pyarrow.parquet as pq
-
     table = pq.read_table(file)
     folder.mkdir()
     size = -(-len(table) // 3)
     for part in range(3):
-        pq.write_table(table.slice(part * size, size), folder / f"{part}.parquet")
+        write_plain(table.slice(part * size, size), folder / f"{part}.parquet")
+
+
+def write_plain(table, path):
+    """So that the file's size does not depend on the order of its rows."""
+    pq.write_table(table, path, compression="none", use_dictionary=False)
+
+
+def reverse_rows(path):
+    table, before, spare = pq.read_table(path), path.stat(), path.parents[1] / "spare"
+    write_plain(table.take(list(reversed(range(len(table))))), spare)
+    assert spare.stat().st_size == before.st_size
+    os.utime(spare, ns=(before.st_atime_ns, before.st_mtime_ns))
+    spare.replace(path)
+
+
+def fill_disk(filler):
+    with open(filler, "wb", buffering=0) as file, suppress(OSError):
+        while True:
+            file.write(bytes(1 << 20))
+
+
+@contextmanager
+def output_disk(folder, small):
+    folder.mkdir()
+    if small:
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", folder], check=True)
+    try:
+        yield
+    finally:
+        if small:
+            subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def enter_mount_namespace():
+    """Starts this command again in a namespace of its own, or says that there is none to be had."""
+    if "PEAKSCALE_FAULTS_NAMESPACE" in os.environ:
+        return True
+    if not shutil.which("unshare") or subprocess.run([*MOUNT_NAMESPACE, "true"]).returncode:
+        return False
+    environment = os.environ | {"PEAKSCALE_FAULTS_NAMESPACE": "1"}
+    os.execvpe("unshare", [*MOUNT_NAMESPACE, sys.executable, *sys.argv], environment)
 
 
 def resume_cost(folder, rows, features, flags):
@@ -256,17 +325,24 @@ def resume_cost(folder, rows, features, flags):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--runs", type=int, help="default: each victim in each stage of each method")
+    parser.add_argument("--runs", type=int, help="default: each fault in each stage of each method")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--methods", type=lambda text: text.split(","), default=list(METHODS))
+    parser.add_argument("--faults", type=lambda text: text.split(","), default=list(FAULTS))
     parser.add_argument("--resume-cost", action="store_true", help="time the rerun of a job killed at 80%%")
     parser.add_argument("--rows", type=int)
     parser.add_argument("--features", type=int, default=8)
     parser.add_argument("flags", nargs="*", help="with --resume-cost: passed to `peakscale fit`")
     given = parser.parse_args()
+    if "disk" in given.faults and not given.resume_cost and not enter_mount_namespace():
+        print("Leaving out the full disk, which needs a mount namespace.")
+        given.faults.remove("disk")
     with tempfile.TemporaryDirectory() as scratch:
         if given.resume_cost:
             passed = resume_cost(Path(scratch), given.rows or 2_000_000, given.features, given.flags)
         else:
-            passed = kill_at_random(Path(scratch), given.runs, given.seed, given.methods, given.rows or 2000)
+            with output_disk(Path(scratch, "disk"), small="disk" in given.faults):
+                passed = disturb_at_random(
+                    Path(scratch), given.runs, given.seed, given.methods, given.faults, given.rows or 2000
+                )
     sys.exit(not passed)

@@ -229,7 +229,7 @@ def test_a_sample_of_the_fault_benchmark():
     command = [sys.executable, script, "--runs", "6", "--methods", "auto,fcm"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0 and "6 of 6 runs" in done.stdout, done.stdout + done.stderr
-    assert all(f"{victim} " in done.stdout for victim in ("worker", "scheduler", "client"))
+    assert all(f"{fault} " in done.stdout for fault in ("worker", "scheduler", "client", "freeze", "input"))
 
 
 def test_a_command_replaces_a_worker_that_is_killed(rows, whole, tmp_path):
