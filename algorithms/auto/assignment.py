@@ -11,19 +11,19 @@ from peakscale.algorithms.neighbors.lists import distinct
 NOISE_SPACING = 2.0  # A node is noise if its spacing is this many times the usual one.
 
 
-def reassign(lists: Ints, affinities: Floats, uphill: RowIds, cells: Ints, cluster_of: Ints) -> Ints:
-    """Each node's cell, after those that are linked most to another cluster have joined its nearest cell.
+def reassign(lists: Ints, affinities: Floats, uphill: RowIds, leaves: Ints, cluster_of: Ints) -> Ints:
+    """Each node's leaf, after those that are linked most to another cluster have joined its nearest leaf.
 
-    `cells` is by slot. Peaks stay, so that no cell empties.
+    `leaves` is by slot. Peaks stay, so that no leaf empties.
     """
-    voted = cells[: len(uphill)].copy()
-    _reassign(lists, affinities, uphill, cells, cluster_of[cells], voted)
+    voted = leaves[: len(uphill)].copy()
+    _reassign(lists, affinities, uphill, leaves, cluster_of[leaves], voted)
     return voted
 
 
 @kernel
 def _reassign(
-    lists: Ints, affinities: Floats, uphill: RowIds, cells: Ints, labels: Ints, voted: Ints
+    lists: Ints, affinities: Floats, uphill: RowIds, leaves: Ints, labels: Ints, voted: Ints
 ) -> None:
     k = affinities.shape[1]
     for node in range(len(voted)):
@@ -41,15 +41,15 @@ def _reassign(
                 if labels[lists[node, voter]] == labels[other]:
                     votes += affinities[node, voter]
             if other >= 0 and votes > lead:
-                lead, voted[node] = votes, cells[other]
+                lead, voted[node] = votes, leaves[other]
 
 
 def moved_rows(before: Ints, after: Ints, counts: Ints) -> Arrays:
-    """Each "cell" that nodes left or joined, and its "gain" in rows."""
+    """Each "leaf" that nodes left or joined, and its "gain" in rows."""
     moved = np.flatnonzero(before != after)
-    cells, places = distinct(np.append(before[moved], after[moved]))
+    leaves, places = distinct(np.append(before[moved], after[moved]))
     return {
-        "cell": cells,
+        "leaf": leaves,
         "gain": np.bincount(places, np.append(-counts[moved], counts[moved])).astype(float),
     }
 

@@ -1,4 +1,4 @@
-"""The merges as a tree that spans the cells, the groups that reached the client. Each cut adds a cluster."""
+"""The merges as a tree that spans the leaves, the groups that reached the client. Each cut adds a cluster."""
 
 from typing import NamedTuple
 
@@ -19,28 +19,28 @@ COUNT_STEP = 1.3  # Counts closer than this ratio tell the same story.
 LEAST_MERIT = 0.8
 
 
-def grow_tree(cells: Floats, merges: Arrays) -> Arrays:
-    """Per cell, its "parent" and what it holds. Per split, best first, the "child" that it cuts off."""
+def grow_tree(leaves: Floats, merges: Arrays) -> Arrays:
+    """Per leaf, its "parent" and what it holds. Per split, best first, the "child" that it cuts off."""
     depth = merges["depth"]
-    supported = standing_splits(merges, cells[:, NODES])
+    supported = standing_splits(merges, leaves[:, NODES])
     support = merges["size"] * np.logaddexp(
         0, 4 * (np.minimum(depth, CLEAR_DEPTH) + depth / 1000 + NEAR_MISS)
     )
     ranking = np.lexsort((-support, ~supported))
     parent, children, rows_below = (
-        np.arange(len(cells)),
+        np.arange(len(leaves)),
         np.empty(len(depth), np.int64),
-        cells[:, ROWS].copy(),
+        leaves[:, ROWS].copy(),
     )
-    _hang(merges["ends"], np.zeros((2, len(cells)), np.int64), parent, children, rows_below)
-    by_density = np.lexsort((cells[:, PEAK_ROW], -cells[:, PEAK_DENSITY]))
+    _hang(merges["ends"], np.zeros((2, len(leaves)), np.int64), parent, children, rows_below)
+    by_density = np.lexsort((leaves[:, PEAK_ROW], -leaves[:, PEAK_DENSITY]))
     return {
         "parent": parent,
         "rows_below": rows_below,
-        "nodes": cells[:, NODES].copy(),
-        "node_level": cells[:, NODE_LEVEL].copy(),
+        "nodes": leaves[:, NODES].copy(),
+        "node_level": leaves[:, NODE_LEVEL].copy(),
         "peak_rank": np.argsort(by_density),
-        "peak_nodes": cells[by_density, PEAK_NODE].astype(np.int64),
+        "peak_nodes": leaves[by_density, PEAK_NODE].astype(np.int64),
         "child": children[ranking],
         "depth": merges["depth"][ranking],
         "support": support[ranking],
@@ -50,29 +50,29 @@ def grow_tree(cells: Floats, merges: Arrays) -> Arrays:
 
 @kernel
 def _hang(ends: Ints, unpicked: Ints, parent: Ints, children: Ints, rows_below: Floats) -> None:
-    """Root the tree by picking off leaves. A leaf's one edge is the sum of the edges that it has left."""
+    """Root the tree by picking off tips. A tip's one edge is the sum of the edges that it has left."""
     for edge in range(len(ends)):
         for side in range(2):
             unpicked[0, ends[edge, side]] += 1
             unpicked[1, ends[edge, side]] += edge
     for start in range(len(parent)):
-        leaf = start
-        while unpicked[0, leaf] == 1:
-            edge = unpicked[1, leaf]
-            above = ends[edge, 0] + ends[edge, 1] - leaf
-            parent[leaf], children[edge] = above, leaf
-            rows_below[above] += rows_below[leaf]
-            unpicked[0, leaf] = 0
+        tip = start
+        while unpicked[0, tip] == 1:
+            edge = unpicked[1, tip]
+            above = ends[edge, 0] + ends[edge, 1] - tip
+            parent[tip], children[edge] = above, tip
+            rows_below[above] += rows_below[tip]
+            unpicked[0, tip] = 0
             unpicked[0, above] -= 1
             unpicked[1, above] -= edge
-            leaf = above
+            tip = above
 
 
 class Splits(NamedTuple):
     """In the order in which a growing count takes them."""
 
     place: Ints  # In the tree's ranking.
-    top: Ints  # The top cell of the piece that is split.
+    top: Ints  # The top leaf of the piece that is split.
     rows_kept: Ints
     rows_cut: Ints
 
@@ -99,10 +99,10 @@ def _take_splits(children: Ints, parent: Ints, rows_below: Floats, min_rows: int
             top = parent[top]
         if rows_below[top] - rows < min_rows:
             continue
-        cell = child
-        while cell != top:
-            cell = parent[cell]
-            rows_below[cell] -= rows
+        leaf = child
+        while leaf != top:
+            leaf = parent[leaf]
+            rows_below[leaf] -= rows
         parent[child] = child
         taken[0, count], taken[1, count], taken[2, count], taken[3, count] = place, top, rows_below[top], rows
         count += 1
@@ -110,7 +110,7 @@ def _take_splits(children: Ints, parent: Ints, rows_below: Floats, min_rows: int
 
 
 class Clusters(NamedTuple):
-    of_cell: Ints
+    of_leaf: Ints
     peak_rank: Ints
     level: Floats  # The mean of its nodes' levels, or of all the nodes' if that is lower.
     distinctness: Floats
@@ -153,7 +153,7 @@ def dendrogram(tree: Arrays, splits: Splits, n_shown: int) -> Arrays:
     places = splits.place[:n_shown]
     clusters = cut(tree, places)
     piece_of, divided = [0], []
-    for split, cluster in enumerate(clusters.of_cell[splits.top[:n_shown]].tolist()):
+    for split, cluster in enumerate(clusters.of_leaf[splits.top[:n_shown]].tolist()):
         divided.append(piece_of[cluster])
         piece_of[cluster] = 2 * split + 1
         piece_of.append(2 * split + 2)

@@ -14,7 +14,7 @@ SURE_CHANCES = 2.0
 
 
 def standing_splits(merges: Arrays, sizes: Floats) -> Ints:
-    """A mask over the merges, whose "ends" span cells of these sizes."""
+    """A mask over the merges, whose "ends" span leaves of these sizes."""
     depth = merges["depth"]
     order = np.argsort(depth, kind="stable")
     lasting = np.zeros(len(depth), bool)
@@ -30,15 +30,15 @@ def _heights(depth: Floats) -> Floats:
 
 def lasting_splits(ends: Ints, heights: Floats, sizes: Floats) -> Ints:
     """The splits, lowest first, that give the greatest sum of size times lifetime."""
-    n_cells = len(sizes)
+    n_leaves = len(sizes)
     stands = np.zeros(len(ends), np.uint8)
     if len(ends):
         _weigh_lifetimes(
             ends,
-            np.concatenate([np.zeros(n_cells), heights, _heights(np.array([WHOLE_DEPTH]))]),
+            np.concatenate([np.zeros(n_leaves), heights, _heights(np.array([WHOLE_DEPTH]))]),
             np.append(sizes / sizes.sum(), np.zeros(len(ends))),
-            np.tile(np.arange(n_cells + len(ends)), (2, 1)),
-            np.zeros(n_cells + len(ends)),
+            np.tile(np.arange(n_leaves + len(ends)), (2, 1)),
+            np.zeros(n_leaves + len(ends)),
             stands,
         )
     return stands > 0
@@ -56,21 +56,21 @@ def _top(above: Ints, piece: int) -> int:
 def _weigh_lifetimes(
     ends: Ints, heights: Floats, shares: Floats, links: Ints, worth_split: Floats, stands: Ints
 ) -> None:
-    """Pieces are the cells, and then what each merge makes. The last height is where the whole appears."""
-    n_cells, whole = len(ends) + 1, heights[-1]
+    """Pieces are the leaves, and then what each merge makes. The last height is where the whole appears."""
+    n_leaves, whole = len(ends) + 1, heights[-1]
     above, parent = links[0], links[1]
     for merge in range(len(ends)):
-        made = n_cells + merge
+        made = n_leaves + merge
         for side in range(2):
             piece = _top(above, ends[merge, side])
             # To be freed from a few outlying rows says little.
             appears = heights[made] - shares[piece] * max(heights[made] - whole, 0.0)
             worth_whole = shares[piece] * (appears - heights[piece])
-            if worth_split[piece] > worth_whole and piece >= n_cells:
-                stands[piece - n_cells] = 1
+            if worth_split[piece] > worth_whole and piece >= n_leaves:
+                stands[piece - n_leaves] = 1
             worth_split[made] += max(worth_whole, worth_split[piece])
             shares[made] += shares[piece]
             above[piece] = parent[piece] = made
     stands[-1] = worth_split[-1] > whole - heights[-2]
     for merge in range(len(ends) - 2, -1, -1):
-        stands[merge] &= stands[parent[n_cells + merge] - n_cells]
+        stands[merge] &= stands[parent[n_leaves + merge] - n_leaves]

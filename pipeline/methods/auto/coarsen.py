@@ -23,7 +23,7 @@ from peakscale.pipeline.runtime.shuffle import Received, Shuffle
 from peakscale.pipeline.stages.exchange import arrive, id_dtype, owners, reply, request, set_out
 from peakscale.pipeline.stages.scan import starts_of
 
-MOST_CELLS = 200_000
+MOST_LEAVES = 200_000
 MOST_BOUNDARIES = 2_000_000
 STALLED = 0.9  # A round that leaves this share of the groups has met too many distinct ones.
 
@@ -36,7 +36,7 @@ class Tables(NamedTuple):
 
 
 @dataclass
-class Cells:
+class Leaves:
     """The groups that reach the client, in the order of their peaks' rows."""
 
     groups: Floats
@@ -47,15 +47,15 @@ class Cells:
     merged_depth: float  # Above 0 if distinct clusters had to merge, since there were too many.
 
 
-def coarsen(job: Job, tables: Tables, n_nodes: int, dimension: float) -> Cells:
+def coarsen(job: Job, tables: Tables, n_nodes: int, dimension: float) -> Leaves:
     state, requests = tables
     del tables  # Each round's state is the largest thing that a job keeps.
     starts, shards = starts_of(state["groups"].sizes()), part_numbers(len(state))
     n_groups, limit = int(starts[-1]), 0.0
-    while n_groups > MOST_CELLS or state["links"]["ends"].sizes().sum() > MOST_BOUNDARIES:
+    while n_groups > MOST_LEAVES or state["links"]["ends"].sizes().sum() > MOST_BOUNDARIES:
         state, requests = _merge_round(job, state, requests, starts, limit, n_nodes, dimension)
         before, n_groups = n_groups, int(state["live"].sizes().sum())
-        if n_groups > max(MOST_CELLS, STALLED * before) or n_groups == before:
+        if n_groups > max(MOST_LEAVES, STALLED * before) or n_groups == before:
             limit = 2 * limit + 0.25
 
     left = job.map(_leftovers, state, starts, shards).gather()
@@ -64,8 +64,8 @@ def coarsen(job: Job, tables: Tables, n_nodes: int, dimension: float) -> Cells:
     # The graph is connected, so its ends name every group that is left.
     ends, summed = merging.contract(distinct(left["ends"])[1], _widen(left["boundaries"]), numbers, n_groups)
     order = order_by(ends[:, 1], n_groups)
-    of_basin = job.map(_number_cells, state["roots"], left["ids"], numbers.astype(np.int32))
-    return Cells(
+    of_basin = job.map(_number_leaves, state["roots"], left["ids"], numbers.astype(np.int32))
+    return Leaves(
         left["groups"][by_row],
         ends.take(order, axis=0),
         summed.take(order, axis=0),
@@ -195,5 +195,5 @@ def _leftovers(state: dict[str, Any], starts: Ints, shard: int) -> Arrays:
     return left | {"groups": state["groups"], "ids": state["live"] + starts[shard]}
 
 
-def _number_cells(roots: Ints, ids: Ints, numbers: Ints) -> Ints:
+def _number_leaves(roots: Ints, ids: Ints, numbers: Ints) -> Ints:
     return numbers[np.searchsorted(ids, roots)]

@@ -32,10 +32,10 @@ def fit(data: Dataset, options: AutoOptions) -> Clustering:
     count = options.n_clusters or found
     _refuse_size(options.min_cluster_size, count, len(splits.place) + 1, int(tree["rows_below"].max()))
     clusters = cluster_tree.cut(tree, splits.place[: count - 1])
-    labels = data.job.map(np.take, clusters.of_cell.astype(np.int32), grown["cells"])
+    labels = data.job.map(np.take, clusters.of_leaf.astype(np.int32), grown["leaves"])
     centers, levels = tree["peak_nodes"][clusters.peak_rank], clusters.level
     if count > len(centers):
-        labels, centers, sources = _split_cells(data, grown, labels, centers, count)
+        labels, centers, sources = _split_leaves(data, grown, labels, centers, count)
         levels = levels[sources]
 
     around = data.around(graph, labels)
@@ -60,23 +60,23 @@ def grow_tree(data: Dataset, n_neighbors: int) -> dict[str, Any]:
     n_nodes = data.points.n_nodes
     basins = find_basins(data, n_neighbors)
     graph = basins.graph
-    cells = coarsen(data.job, tabulate(data, basins), n_nodes, basins.dimension)
-    merges = merge_all(cells.groups, cells.ends, cells.boundaries, n_nodes, basins.dimension)
+    leaves = coarsen(data.job, tabulate(data, basins), n_nodes, basins.dimension)
+    merges = merge_all(leaves.groups, leaves.ends, leaves.boundaries, n_nodes, basins.dimension)
 
-    draft = cluster_tree.grow_tree(cells.groups, merges)
-    cluster_of = cluster_tree.cut(draft, np.flatnonzero(draft["supported"])).of_cell.astype(np.int32)
-    voted = of_node = lookup(data.job, cells.starts, cells.of_basin, basins.of_node)
+    draft = cluster_tree.grow_tree(leaves.groups, merges)
+    cluster_of = cluster_tree.cut(draft, np.flatnonzero(draft["supported"])).of_leaf.astype(np.int32)
+    voted = of_node = lookup(data.job, leaves.starts, leaves.of_basin, basins.of_node)
     for _ in range(VOTES):
         nearby = data.around(graph, voted)
         voted = data.job.map(reassign, graph.neighbors, basins.affinities, basins.uphill, nearby, cluster_of)
     moved = data.job.map(moved_rows, of_node, voted, data.points.counts).gather()
-    np.add.at(cells.groups[:, ROWS], moved["cell"], moved["gain"])
+    np.add.at(leaves.groups[:, ROWS], moved["leaf"], moved["gain"])
     return {
-        "tree": cluster_tree.grow_tree(cells.groups, merges),
+        "tree": cluster_tree.grow_tree(leaves.groups, merges),
         "k": basins.k,
-        "cells": voted,
+        "leaves": voted,
         "dimension": basins.dimension,
-        "merged_depth": cells.merged_depth,
+        "merged_depth": leaves.merged_depth,
         "density": basins.density,
         "delta": basins.delta,
         "uphill": basins.uphill,
@@ -93,10 +93,10 @@ def _refuse_size(min_size: int, count: int, most: int, n_rows: int) -> None:
         )
 
 
-def _split_cells(
+def _split_leaves(
     data: Dataset, grown: dict[str, Any], labels: Column, centers: RowIds, count: int
 ) -> tuple[Column, RowIds, Ints]:
-    """Past one cluster per cell, the nodes farthest from a denser one each take what lies downhill.
+    """Past one cluster per leaf, the nodes farthest from a denser one each take what lies downhill.
 
     Also returns the cluster that each came from.
     """

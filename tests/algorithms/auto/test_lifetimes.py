@@ -5,33 +5,33 @@ from hypothesis import strategies as st
 from peakscale.algorithms.auto import lifetimes
 
 
-def best_splits(edges, cells, freed_at, ends, heights, shares):
+def best_splits(edges, leaves, freed_at, ends, heights, shares):
     """The greatest worth of a piece of the tree, and the splits that give it."""
-    whole, share = lifetimes._heights(np.array(lifetimes.WHOLE_DEPTH)), shares[list(cells)].sum()
+    whole, share = lifetimes._heights(np.array(lifetimes.WHOLE_DEPTH)), shares[list(leaves)].sum()
     appears = whole if freed_at is None else min(freed_at, share * whole + (1 - share) * freed_at)
     if not edges:
         return share * appears, set()
     top, side = max(edges), {ends[max(edges), 0]}
     for _ in edges:
-        side |= {cell for edge in edges - {top} if side & set(ends[edge]) for cell in ends[edge]}
+        side |= {leaf for edge in edges - {top} if side & set(ends[edge]) for leaf in ends[edge]}
     (one, splits), (other, more) = (
         best_splits(
             {e for e in edges - {top} if ends[e, 0] in part}, part, heights[top], ends, heights, shares
         )
-        for part in (side, cells - side)
+        for part in (side, leaves - side)
     )
     kept_whole = share * (appears - heights[top])
     return (one + other, {top} | splits | more) if one + other > kept_whole else (kept_whole, set())
 
 
 @given(st.integers(0, 1000), st.integers(1, 14), st.sampled_from([0.3, 1, 3]))
-def test_the_lasting_splits_are_the_best_pruning(seed, n_cells, highest):
+def test_the_lasting_splits_are_the_best_pruning(seed, n_leaves, highest):
     rng = np.random.default_rng(seed)
-    pairs = np.array([[cell, rng.integers(cell)] for cell in range(1, n_cells)], int).reshape(-1, 2)
-    ends, sizes = rng.permutation(pairs), rng.lognormal(size=n_cells)
-    heights = np.sort(highest * rng.random(n_cells - 1) ** 3)
+    pairs = np.array([[leaf, rng.integers(leaf)] for leaf in range(1, n_leaves)], int).reshape(-1, 2)
+    ends, sizes = rng.permutation(pairs), rng.lognormal(size=n_leaves)
+    heights = np.sort(highest * rng.random(n_leaves - 1) ** 3)
     _, expected = best_splits(
-        set(range(n_cells - 1)), set(range(n_cells)), None, ends, heights, sizes / sizes.sum()
+        set(range(n_leaves - 1)), set(range(n_leaves)), None, ends, heights, sizes / sizes.sum()
     )
     assert set(np.flatnonzero(lifetimes.lasting_splits(ends, heights, sizes))) == expected
 

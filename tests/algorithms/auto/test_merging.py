@@ -74,26 +74,26 @@ def test_contraction_sums_the_boundaries_between_pools(seed):
 @given(st.integers(0, 1000), st.integers(1, 60))
 def test_splits_are_nested_and_leave_no_piece_too_small(seed, min_rows):
     rng = np.random.default_rng(seed)
-    cells = equal_groups(30)
-    cells[:, ROWS] = rng.integers(1, 30, 30)
-    ends = rng.permutation(30)[[[cell, rng.integers(cell)] for cell in range(1, 30)]]
+    leaves = equal_groups(30)
+    leaves[:, ROWS] = rng.integers(1, 30, 30)
+    ends = rng.permutation(30)[[[leaf, rng.integers(leaf)] for leaf in range(1, 30)]]
     merges = {
         "ends": ends,
         "depth": rng.normal(size=29),
         "size": rng.uniform(1, 9, 29),
         "chance": np.ones(29),
     }
-    tree = cluster_tree.grow_tree(cells, merges)
+    tree = cluster_tree.grow_tree(leaves, merges)
     splits = cluster_tree.take_splits(tree, 100, min_rows)
     drawn = cluster_tree.dendrogram(tree, splits, 100)
     pieces, coarser = {0}, np.zeros(30, int)
     for split, divided in enumerate(drawn["tree_splits"]):
         pieces = pieces - {divided} | {2 * split + 1, 2 * split + 2}
         clusters = cluster_tree.cut(tree, splits.place[: split + 1])
-        sizes = np.bincount(clusters.of_cell, cells[:, ROWS])
-        assert len(set(zip(coarser, clusters.of_cell, strict=True))) == len(sizes) == split + 2
+        sizes = np.bincount(clusters.of_leaf, leaves[:, ROWS])
+        assert len(set(zip(coarser, clusters.of_leaf, strict=True))) == len(sizes) == split + 2
         assert sizes.min() >= min_rows
         assert sorted(sizes) == sorted(drawn["tree_sizes"][list(pieces)])
         assert set(tree["peak_nodes"][clusters.peak_rank]) == set(drawn["tree_nodes"][list(pieces)])
-        coarser = clusters.of_cell
+        coarser = clusters.of_leaf
     assert min_rows > 1 or len(pieces) == 30

@@ -157,7 +157,7 @@ def test_shards_do_not_change_the_answer(seed, shard_rows, on_grid, count):
     points = np.round(8 * points) if on_grid else points
     with pytest.MonkeyPatch.context() as patch:
         if seed % 2:
-            patch.setattr(coarsen, "MOST_CELLS", 25)
+            patch.setattr(coarsen, "MOST_LEAVES", 25)
         whole, split = (
             PeakClustering(n_clusters=count, shard_rows=n).fit(points) for n in (None, shard_rows)
         )
@@ -174,7 +174,7 @@ def test_merging_on_the_workers_gives_the_clients_clusters(monkeypatch):
 
 
 def test_more_clusters_than_the_client_holds_merge_and_say_so(monkeypatch):
-    monkeypatch.setattr(coarsen, "MOST_CELLS", 20)
+    monkeypatch.setattr(coarsen, "MOST_LEAVES", 20)
     model = PeakClustering(shard_rows=1000).fit(gaussians(3600, grid(6, 10))[0])
     assert model.n_clusters_ <= 20
     assert model.details_["merged_up_to_depth"] > 0
