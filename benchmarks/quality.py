@@ -22,7 +22,7 @@ from sklearn.metrics import adjusted_rand_score, f1_score, roc_auc_score
 from peakscale import PeakClustering
 from peakscale.algorithms.auto import basins, cluster_tree, merging
 from peakscale.algorithms.geometry.demo_shapes import draw_shapes
-from peakscale.pipeline.methods.auto import method as auto
+from peakscale.pipeline.methods.auto import labels as auto_labels
 
 REAL = ["optdigits", "banking77", "fashion_mnist", "pendigits"]
 GRIDS = ["shuttle", "skin"]
@@ -182,12 +182,12 @@ def rounded(draw, steps_per_unit):
 
 
 def report(name, draw, sizes):
-    cells = []
+    entries = []
     for n_rows in sizes:
         points, truth = draw(n_rows, np.random.default_rng(SEED))
         model = PeakClustering().fit(points)
-        cells.append(f"{model.n_clusters_} ({ari(truth, model.labels_):.3f})")
-    row(name, len(set(truth) - {-1}), *cells)
+        entries.append(f"{model.n_clusters_} ({ari(truth, model.labels_):.3f})")
+    row(name, len(set(truth) - {-1}), *entries)
 
 
 def counts(args):
@@ -239,9 +239,9 @@ def ablation(args):
         "the penalty on crowding": without(crowding=0.0),
         "the stronger side": without(lift=0.0),
         "lifetimes (a depth over 0 stands)": [
-            mock.patch.object(cluster_tree, "standing_splits", lambda merges, sizes: merges["depth"] > 0)
+            mock.patch.object(cluster_tree, "standing_splits", lambda merges, sizes: merges.depth > 0)
         ],
-        "the vote": [mock.patch.object(auto, "VOTES", 0)],
+        "the vote": [mock.patch.object(auto_labels, "VOTES", 0)],
         "density in the flux": without(flux_power=0.0),
         "shared neighbours in the affinity": [
             mock.patch.object(basins, "weigh_links", weigh_by_length_alone)

@@ -11,7 +11,7 @@ import numpy as np
 from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.geometry.space import Space
-from peakscale.algorithms.summaries.census import count_shard, exemplar_scores, merge_counts
+from peakscale.algorithms.summaries.census import Counts, count_shard, exemplar_scores, merge_counts
 from peakscale.pipeline.methods import Method
 from peakscale.pipeline.options import DEFAULT_NEIGHBORS, Options, Settings
 from peakscale.pipeline.results.model import Features, Model, graph_in
@@ -133,10 +133,10 @@ def decide(
 
 def _by_size(data: Dataset, found: Clustering, graph: Graph | None) -> tuple[Clustering, Arrays]:
     points = data.points
-    center_rows = data.take({"rows": points.rows}, found.centers)["rows"]
+    [center_rows] = data.take(found.centers, points.rows)
     distances = graph and graph.distances
     tables = data.job.map(_count, found.columns, distances, points.counts, points.rows, center_rows)
-    census = merge_counts(tables.gather(), len(center_rows)) | {"center_row": center_rows}
+    census = merge_counts(tables.gather_as(Counts), len(center_rows)) | {"center_row": center_rows}
     order = np.lexsort((census.pop("first_row"), -census["size"]))
     final = data.job.map(_finish_columns, found.columns, np.argsort(order).astype(np.int32), points.space)
     renumbered = replace(
@@ -149,7 +149,7 @@ def _by_size(data: Dataset, found: Clustering, graph: Graph | None) -> tuple[Clu
     return renumbered, {name: values[order] for name, values in census.items()}
 
 
-def _count(columns: Arrays, distances: Floats | None, counts: Ints, rows: RowIds, centers: RowIds) -> Arrays:
+def _count(columns: Arrays, distances: Floats | None, counts: Ints, rows: RowIds, centers: RowIds) -> Counts:
     clusters, is_noise = columns["cluster"], columns["is_noise"]
     gaps = np.zeros(len(rows), np.float32) if distances is None else distances[:, REACH_NEIGHBOR - 1]
     scores = exemplar_scores(columns["strength"], is_noise, rows, rows == centers[clusters])

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Arrays, Floats, Ints
+from peakscale.algorithms.arrays import Array, Arrays, Floats, Ints, RowIds
 from peakscale.algorithms.errors import InputError
-from peakscale.algorithms.geometry.fold import mix
-from peakscale.algorithms.geometry.partition import home_shards, shards_within
+from peakscale.algorithms.geometry.partition import Partition, home_shards, shards_within
+from peakscale.algorithms.geometry.sampling import scatter
 from peakscale.algorithms.geometry.space import Space
 from peakscale.algorithms.neighbors import is_exact, search
+from peakscale.algorithms.records import Held
 from peakscale.pipeline.methods import METHODS
 from peakscale.pipeline.options import Settings
 from peakscale.pipeline.results.model import Model
@@ -29,33 +30,45 @@ from peakscale.pipeline.stages.shard import Points, in_block_order
 BORDER_SHARE = 0.2
 
 
+class FittedShard(NamedTuple):
+    search_index: Arrays
+    points: Floats
+    rows: RowIds
+    labels: Arrays
+
+
+class _Homes(NamedTuple, Generic[Held]):
+    of_row: Held
+    counts: Held  # Per shard.
+
+
 @dataclass
 class FittedRows:
     """Handles on all the model's shards: a task reads only those that its rows fall in or near."""
 
-    partition: Arrays | None
-    shards: list[dict[str, Any]]
+    partition: Partition | None
+    shards: list[FittedShard]
     reach: Floats
     exact: bool
 
 
 def label_like_nearest(points: Floats, fitted: FittedRows) -> Arrays:
     """Each point's nearest fitted row's labels. It is noise if it is farther than that cluster reaches."""
-    labels = {name: np.empty(len(points), held.dtype) for name, held in fitted.shards[0]["labels"].items()}
+    labels = {name: np.empty(len(points), held.dtype) for name, held in fitted.shards[0].labels.items()}
     distances, rows = np.full(len(points), np.inf), np.zeros(len(points), np.int64)
 
     def improve(number: int, asking: Ints) -> None:
-        held = load(fitted.shards[number])
+        held: FittedShard = load(fitted.shards[number])
         found, found_distances = search(
-            held["index"], held["points"], held["rows"], points[asking], 1, distances[asking], fitted.exact
+            held.search_index, held.points, held.rows, points[asking], 1, distances[asking], fitted.exact
         )
         hit = found[:, 0] >= 0
         asking, nodes, offered = asking[hit], found[hit, 0], found_distances[hit, 0]
-        better = (offered < distances[asking]) | (held["rows"][nodes] < rows[asking])
+        better = (offered < distances[asking]) | (held.rows[nodes] < rows[asking])
         asking, nodes = asking[better], nodes[better]
-        distances[asking], rows[asking] = offered[better], held["rows"][nodes]
+        distances[asking], rows[asking] = offered[better], held.rows[nodes]
         for name, values in labels.items():
-            values[asking] = held["labels"][name][nodes]
+            values[asking] = held.labels[name][nodes]
 
     if fitted.partition is None:
         improve(0, np.arange(len(points)))
@@ -79,12 +92,12 @@ def _fitted_rows(model: Model) -> FittedRows:
         name: column for name, column in model.clustering.columns.items() if name not in ("density", "delta")
     }
     shards = [
-        {
-            "index": points.index.part(number),
-            "points": points.coordinates.part(number),
-            "rows": points.rows.part(number),
-            "labels": {name: column.part(number) for name, column in labels.items()},
-        }
+        FittedShard(
+            points.index.part(number),
+            points.coordinates.part(number),
+            points.rows.part(number),
+            {name: column.part(number) for name, column in labels.items()},
+        )
         for number in range(points.n_shards)
     ]
     return FittedRows(
@@ -132,25 +145,22 @@ def _map_by_shard(
     job: Job, blocks: Blocks, points: Points, function: Callable[..., Arrays], *arguments: Any
 ) -> Column:
     """Bring the rows to the shards first, or else every block would read every shard."""
-    homes = job.map(_find_homes, blocks.values, points.space, points.partition, points.n_shards)
+    homes = job.map(_find_homes, blocks.values, points.space, points.partition).split(_Homes)
     # New rows may crowd into one shard, so each gets as many tasks as its rows need.
-    boxes = starts_of(-(-homes["counts"].total() // block_rows(points.width)))
-    _, queries = job.send(
-        _send_home, blocks.values, homes["homes"], points.space, boxes, boxes=int(boxes[-1])
-    )
+    boxes = starts_of(-(-homes.counts.total() // block_rows(points.width)))
+    _, queries = job.send(_send_home, blocks.values, homes.of_row, points.space, boxes, boxes=int(boxes[-1]))
     _, answers = job.send(_answer, queries, function, *arguments, boxes=len(blocks.values))
     return job.map(in_block_order, answers)
 
 
-def _find_homes(values: Floats, space: Space, partition: Arrays, n_shards: int) -> Arrays:
+def _find_homes(values: Floats, space: Space, partition: Partition) -> _Homes[Array]:
     homes = home_shards(partition, space.place(values))
-    return {"homes": homes, "counts": np.bincount(homes, minlength=n_shards)}
+    return _Homes(homes, np.bincount(homes, minlength=partition.n_shards))
 
 
 def _send_home(values: Floats, homes: Ints, space: Space, boxes: Ints) -> Outgoing:
     places = np.arange(len(values), dtype=np.int32)
-    to = boxes[homes] + (mix(places, 0) % np.diff(boxes)[homes].astype(np.uint64)).astype(np.int64)
-    return Outgoing(to, {"point": space.place(values), "place": places})
+    return Outgoing(scatter(homes, boxes), {"point": space.place(values), "place": places})
 
 
 def _answer(received: Received, function: Callable[..., Arrays], *arguments: Any) -> Outgoing:

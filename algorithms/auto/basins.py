@@ -5,27 +5,76 @@ and end at the first -1. Sums that cross shards are integers, so that their orde
 """
 
 import math
+from typing import Generic, NamedTuple
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
+from peakscale.algorithms.arrays import Array, Floats, Ints, RowIds
+from peakscale.algorithms.geometry.dimension import (
+    LEAST_DISTANCE,
+    LOG_UNIT,
+    Growth,
+    intrinsic_dimension,
+    measure_growth,
+)
 from peakscale.algorithms.kernel import kernel
+from peakscale.algorithms.neighbors.lists import Lists, node_ids, places_among
+from peakscale.algorithms.neighbors.parents import Parents
+from peakscale.algorithms.records import Held
 
-UNIT = 2.0**30  # An affinity of 1, as an integer.
-LEAST_AFFINITY = 64  # No link weighs nothing, and its level survives rounding.
-LEAST_DISTANCE = 1e-30
 UPHILL_CHOICES = 5  # A node follows only one of its strongest links, so basins seldom cross a boundary.
 GRAIN_STEPS = 20  # On a full grid, spacings under about this many steps count as equal.
 FEW_STEPS = 200  # Ties among a handful of rows show no grid.
 CURVE_DIMENSION = 1.5
 UNBROKEN_CURVE = 4096  # Lists of 15 break a curve of this many nodes about once in a hundred times.
+GHOST_BATCH = 1 << 17
 
-# What is summed over the lists. Logs are in multiples of 1 / LOG_UNIT.
-LISTS, STEPS, TIES, GROWTH, NEAREST = range(5)
-LOG_UNIT = 2.0**20
 
-# The columns of a tally, which sums the links from one basin to another, or to itself.
-TALLY_LINKS, TALLY_AFFINITY, TALLY_LEVEL, TALLY_ROWS = range(4)
+class ListSums(NamedTuple):
+    """What `texture_from` reads. Those of shards add up."""
+
+    lists: int
+    ties: int
+    log_nearest: int  # In multiples of 1 / LOG_UNIT.
+    growth: Growth
+
+
+class Measured(NamedTuple, Generic[Held]):
+    spacing: Held  # Each node's mean neighbour distance.
+    sums: ListSums
+
+
+class Local(NamedTuple, Generic[Held]):
+    density: Held  # Its log.
+    spacing: Held  # As blurred by the grain.
+
+
+class Surroundings(NamedTuple, Generic[Held]):
+    """What a climb must know of each slot."""
+
+    density: Held
+    spacing: Held
+    rows: Held
+
+
+class BasinPeaks(NamedTuple, Generic[Held]):
+    node: Held
+    row: Held
+    density: Held
+
+
+class Bridges(NamedTuple, Generic[Held]):
+    """From each peak to its nearest denser node, which makes one graph of parts that no list joins."""
+
+    to: Held
+    gap: Held
+
+
+class Climbed(NamedTuple, Generic[Held]):
+    affinities: Held
+    uphill: Held  # Per node: the id of the next node towards its peak, or -1.
+    peaks: BasinPeaks[Held]
+    bridges: Bridges[Held]
 
 
 def list_length(n_neighbors: int, n_nodes: int) -> int:
@@ -38,15 +87,15 @@ def extra_neighbors(dimension: float, n_nodes: int) -> int:
     return (n_nodes // UNBROKEN_CURVE).bit_length() if dimension < CURVE_DIMENSION else 0
 
 
-def measure_lists(distances: Floats, k: int) -> Arrays:
-    """Each node's mean neighbour distance, its "spacing", and the "sums" that `texture_from` reads."""
-    spacing, sums = np.empty(len(distances)), np.zeros(5, np.int64)
-    _measure_lists(distances, k, spacing, sums)
-    return {"spacing": spacing, "sums": sums}
+def measure_lists(distances: Floats, k: int) -> Measured[Array]:
+    spacing = np.empty(len(distances))
+    lists, ties, log_nearest = _measure_lists(distances, k, spacing)
+    return Measured(spacing, ListSums(lists, ties, log_nearest, measure_growth(distances, k)))
 
 
 @kernel
-def _measure_lists(distances: Floats, k: int, spacing: Floats, sums: Ints) -> None:
+def _measure_lists(distances: Floats, k: int, spacing: Floats) -> tuple[int, int, int]:
+    lists = ties = log_nearest = 0
     for node in range(len(distances)):
         length = k
         while length > 0 and distances[node, length - 1] == np.inf:
@@ -54,39 +103,32 @@ def _measure_lists(distances: Floats, k: int, spacing: Floats, sums: Ints) -> No
         spacing[node] = 1.0
         if length == 0:
             continue
-        farthest = distances[node, length - 1] + LEAST_DISTANCE
-        total, product, previous = 0.0, 1.0, -1.0
+        total, previous = 0.0, -1.0
         for place in range(length):
             distance = np.float64(distances[node, place])
             total += distance
-            product *= max(distance / farthest, 0.01)  # Near copies say nothing of the dimension.
-            sums[TIES] += distance - previous < 1e-5 * distance
+            ties += int(distance - previous < 1e-5 * distance)
             previous = distance
         spacing[node] = total / length + LEAST_DISTANCE
-        sums[LISTS] += 1
-        sums[STEPS] += length - 1
-        sums[GROWTH] += int(-LOG_UNIT * math.log(product + 1e-300))
-        sums[NEAREST] += int(LOG_UNIT * math.log(distances[node, 0] + LEAST_DISTANCE))
+        lists += 1
+        log_nearest += int(LOG_UNIT * math.log(distances[node, 0] + LEAST_DISTANCE))
+    return lists, ties, log_nearest
 
 
-def texture_from(sums: Ints, width: int) -> tuple[float, float]:
-    """The intrinsic dimension, by Levina and Bickel's estimate, and the grain: the least spacing to believe.
+def texture_from(sums: ListSums, width: int) -> tuple[float, float]:
+    """The intrinsic dimension, and the grain: the least spacing to believe.
 
     Tied distances betray rounded values, whose gaps of a few steps are not in what was measured.
     """
-    dimension = np.clip(LOG_UNIT * sums[STEPS] / max(sums[GROWTH], 1), 1, width)
-    step = math.exp(sums[NEAREST] / LOG_UNIT / max(sums[LISTS], 1))
-    tied = sums[TIES] / max(sums[STEPS], FEW_STEPS)
-    return float(dimension), float(GRAIN_STEPS * step * tied**2)
+    step = math.exp(sums.log_nearest / LOG_UNIT / max(sums.lists, 1))
+    tied = sums.ties / max(sums.growth.steps, FEW_STEPS)
+    return intrinsic_dimension(sums.growth, width), float(GRAIN_STEPS * step * tied**2)
 
 
 def estimate_density(
     neighbors: Ints, spacing: Floats, counts: Ints, k: int, dimension: float, grain: float
-) -> Arrays:
-    """The log "density", and the "spacing" as blurred by the grain.
-
-    `counts` is by slot. Its geometric mean over a list keeps one much-copied row from being a peak.
-    """
+) -> Local[Array]:
+    """`counts` is by slot. Its geometric mean over a list keeps one much-copied row from being a peak."""
     spacing = np.sqrt(spacing**2 + grain**2)
     density = -dimension * np.log(spacing)
     if counts.max(initial=1) > 1:
@@ -95,7 +137,41 @@ def estimate_density(
         for place in range(k):
             total += copies[neighbors[:, place]]
         density += total / (k + 1)
-    return {"density": density, "spacing": spacing}
+    return Local(density, spacing)
+
+
+def lists_by_slot(lists: Lists[Array], ghost_lists: RowIds, first_node: int, k: int) -> Ints:
+    """The shard's own lists, and then those of its ghosts, which come as node ids.
+
+    A node that none of this shard's lists name cannot be shared with them, so it becomes -1.
+    """
+    n_own, parts = len(lists.neighbors), [lists.neighbors[:, :k]]
+    for start in range(0, len(lists.ghosts), GHOST_BATCH):
+        ids = ghost_lists[start : start + GHOST_BATCH]
+        slots = (ids - first_node).astype(np.int32)
+        outside = np.flatnonzero((ids < first_node) | (ids >= first_node + n_own))
+        places = places_among(lists.ghosts, ids.take(outside))
+        slots.put(outside, np.where(places < 0, -1, places + n_own))
+        parts.append(slots)
+    return np.concatenate(parts)
+
+
+def climb(
+    lists: Lists[Array], by_slot: Ints, nearby: Surroundings[Array], parents: Parents[Array], first_node: int
+) -> Climbed[Array]:
+    """Weigh a shard's links, and take one step from each node. `by_slot` is from `lists_by_slot`."""
+    n_own = len(lists.neighbors)
+    affinities, uphill = np.zeros((n_own, by_slot.shape[1]), np.float32), np.empty(n_own, np.int32)
+    weigh_links(by_slot, lists.distances, nearby.spacing, np.zeros(len(by_slot) + 1, np.uint8), affinities)
+    step_uphill(by_slot, affinities, nearby.density, nearby.rows, uphill)
+    peaks = np.flatnonzero(uphill < 0)
+    above = parents.parent[peaks]
+    return Climbed(
+        affinities,
+        node_ids(uphill, lists.ghosts, first_node, n_own),
+        BasinPeaks(peaks + first_node, nearby.rows[peaks], nearby.density[peaks]),
+        Bridges(np.where(above < 0, peaks + first_node, above), parents.delta[peaks]),
+    )
 
 
 @kernel
@@ -139,86 +215,6 @@ def step_uphill(lists: Ints, affinities: Floats, density: Floats, rows: RowIds, 
         for place in range(affinities.shape[1]):
             stronger += affinities[node, place] > strongest
         uphill[node] = best if stronger < UPHILL_CHOICES else -1
-
-
-def tally_links(
-    lists: Ints, affinities: Floats, levels: Floats, counts: Ints, basins: Ints, n_basins: int, nodes: Ints
-) -> tuple[Ints, Ints]:
-    """Pairs of basins, from and to, and their tallies over `nodes`. `levels` and `basins` are by slot."""
-    most = len(nodes) * (affinities.shape[1] + 1)  # Untouched pages cost nothing.
-    pairs, tallies = np.empty((most, 2), np.int32), np.zeros((most, 4), np.int64)
-    order = nodes[order_by(basins[nodes], n_basins)]
-    count = _tally_links(
-        lists, affinities, levels, counts, basins, order, np.full(n_basins, -1), pairs, tallies
-    )
-    return pairs[:count], tallies[:count]
-
-
-@kernel
-def _tally_links(
-    lists: Ints,
-    affinities: Floats,
-    levels: Floats,
-    counts: Ints,
-    basins: Ints,
-    order: Ints,
-    entries: Ints,
-    pairs: Ints,
-    tallies: Ints,
-) -> int:
-    count = first = 0
-    for node in order:
-        home = basins[node]
-        if count == 0 or pairs[first, 0] != home:
-            first = entries[home] = count
-            pairs[first, 0] = pairs[first, 1] = home
-            count += 1
-        tallies[first, TALLY_ROWS] += counts[node]
-        for place in range(affinities.shape[1]):
-            other = lists[node, place]
-            if other < 0:
-                break
-            entry = entries[basins[other]]
-            if entry < first:
-                entry = entries[basins[other]] = count
-                pairs[entry, 0], pairs[entry, 1] = home, basins[other]
-                count += 1
-            affinity = int(affinities[node, place] * UNIT) + LEAST_AFFINITY
-            tallies[entry, TALLY_LINKS] += 1
-            tallies[entry, TALLY_AFFINITY] += affinity
-            tallies[entry, TALLY_LEVEL] += int(affinity * (levels[node] + levels[other]) / 2)
-    return count
-
-
-def bridge_tallies(gaps: Floats) -> Ints:
-    """The weakest of links, across each gap: it decides nothing unless no list crosses there."""
-    tallies = np.zeros((len(gaps), 4), np.int64)
-    tallies[:, TALLY_AFFINITY] = LEAST_AFFINITY
-    tallies[:, TALLY_LEVEL] = -LEAST_AFFINITY * np.log(gaps.astype(np.float64) + LEAST_DISTANCE)
-    return tallies
-
-
-def sum_tallies(pairs: Ints, tallies: Ints, n_basins: int) -> tuple[Ints, Ints]:
-    """One tally per pair, in ascending order of the basins that they leave."""
-    new_pairs, sums = np.empty_like(pairs), np.zeros(tallies.shape, np.int64)
-    order = order_by(pairs[:, 0], n_basins)
-    count = _sum_tallies(pairs, tallies, order, np.full(n_basins, -1), new_pairs, sums)
-    return new_pairs[:count], sums[:count]
-
-
-@kernel
-def _sum_tallies(pairs: Ints, tallies: Ints, order: Ints, entries: Ints, new_pairs: Ints, sums: Ints) -> int:
-    count = 0
-    for tally in order:
-        home, other = pairs[tally, 0], pairs[tally, 1]
-        entry = entries[other]
-        if entry < 0 or new_pairs[entry, 0] != home:
-            entry = entries[other] = count
-            new_pairs[entry, 0], new_pairs[entry, 1] = home, other
-            count += 1
-        for column in range(tallies.shape[1]):
-            sums[entry, column] += tallies[tally, column]
-    return count
 
 
 def order_by(keys: Ints, n_keys: int) -> Ints:

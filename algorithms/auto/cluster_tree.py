@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Arrays, Floats, Ints
+from peakscale.algorithms.arrays import Arrays, Bools, Floats, Ints, RowIds
+from peakscale.algorithms.auto.groups import Groups
 from peakscale.algorithms.auto.lifetimes import standing_splits
-from peakscale.algorithms.auto.merging import NODE_LEVEL, NODES, PEAK_DENSITY, PEAK_NODE, PEAK_ROW, ROWS
+from peakscale.algorithms.auto.merging import Merges
 from peakscale.algorithms.kernel import kernel
 from peakscale.algorithms.neighbors.lists import shorten_paths
+from peakscale.algorithms.records import first_rows
 
 GAP_DEPTH = 20.0  # About the depth of a boundary that no list crosses.
 CLEAR_DEPTH = 3.0  # Splits this deep are beyond doubt, and rank by size alone.
@@ -19,52 +21,64 @@ COUNT_STEP = 1.3  # Counts closer than this ratio tell the same story.
 LEAST_MERIT = 0.8
 
 
-def grow_tree(leaves: Floats, merges: Arrays) -> Arrays:
-    """Per leaf, its "parent" and what it holds. Per split, best first, the "child" that it cuts off."""
-    depth = merges["depth"]
-    supported = standing_splits(merges, leaves[:, NODES])
-    support = merges["size"] * np.logaddexp(
-        0, 4 * (np.minimum(depth, CLEAR_DEPTH) + depth / 1000 + NEAR_MISS)
-    )
+class Tree(NamedTuple):
+    # Per leaf:
+    parent: Ints
+    rows_below: Floats
+    nodes: Floats
+    node_level: Floats
+    peak_rank: Ints  # Its place in `peak_nodes`.
+    peak_nodes: RowIds  # Densest first.
+    # Per split, best first:
+    child: Ints  # The leaf that it cuts off.
+    depth: Floats
+    support: Floats
+    supported: Bools
+
+
+def grow_tree(leaves: Groups, merges: Merges) -> Tree:
+    depth = merges.depth
+    supported = standing_splits(merges, leaves.nodes)
+    support = merges.size * np.logaddexp(0, 4 * (np.minimum(depth, CLEAR_DEPTH) + depth / 1000 + NEAR_MISS))
     ranking = np.lexsort((-support, ~supported))
-    parent, children, rows_below = (
-        np.arange(len(leaves)),
-        np.empty(len(depth), np.int64),
-        leaves[:, ROWS].copy(),
+    parent, children = np.arange(len(leaves.rows)), np.empty(len(depth), np.int64)
+    degrees, edge_sums = np.zeros((2, len(parent)), np.int64)
+    rows_below = leaves.rows.copy()
+    _hang(merges.ends, degrees, edge_sums, parent, children, rows_below)
+    by_density = np.lexsort((leaves.peak_row, -leaves.peak_density))
+    return Tree(
+        parent=parent,
+        rows_below=rows_below,
+        nodes=leaves.nodes,
+        node_level=leaves.node_level,
+        peak_rank=np.argsort(by_density),
+        peak_nodes=leaves.peak_node[by_density],
+        child=children[ranking],
+        depth=depth[ranking],
+        support=support[ranking],
+        supported=supported[ranking],
     )
-    _hang(merges["ends"], np.zeros((2, len(leaves)), np.int64), parent, children, rows_below)
-    by_density = np.lexsort((leaves[:, PEAK_ROW], -leaves[:, PEAK_DENSITY]))
-    return {
-        "parent": parent,
-        "rows_below": rows_below,
-        "nodes": leaves[:, NODES].copy(),
-        "node_level": leaves[:, NODE_LEVEL].copy(),
-        "peak_rank": np.argsort(by_density),
-        "peak_nodes": leaves[by_density, PEAK_NODE].astype(np.int64),
-        "child": children[ranking],
-        "depth": merges["depth"][ranking],
-        "support": support[ranking],
-        "supported": supported[ranking],
-    }
 
 
 @kernel
-def _hang(ends: Ints, unpicked: Ints, parent: Ints, children: Ints, rows_below: Floats) -> None:
+def _hang(
+    ends: Ints, degrees: Ints, edge_sums: Ints, parent: Ints, children: Ints, rows_below: Floats
+) -> None:
     """Root the tree by picking off tips. A tip's one edge is the sum of the edges that it has left."""
     for edge in range(len(ends)):
         for side in range(2):
-            unpicked[0, ends[edge, side]] += 1
-            unpicked[1, ends[edge, side]] += edge
+            degrees[ends[edge, side]] += 1
+            edge_sums[ends[edge, side]] += edge
     for start in range(len(parent)):
         tip = start
-        while unpicked[0, tip] == 1:
-            edge = unpicked[1, tip]
+        while degrees[tip] == 1:
+            edge = edge_sums[tip]
             above = ends[edge, 0] + ends[edge, 1] - tip
             parent[tip], children[edge] = above, tip
             rows_below[above] += rows_below[tip]
-            unpicked[0, tip] = 0
-            unpicked[0, above] -= 1
-            unpicked[1, above] -= edge
+            degrees[tip] = 0
+            degrees[above] -= 1
+            edge_sums[above] -= edge
             tip = above
 
 
@@ -77,22 +91,20 @@ class Splits(NamedTuple):
     rows_cut: Ints
 
 
-def take_splits(tree: Arrays, most: int, min_rows: int) -> Splits:
+def take_splits(tree: Tree, most: int, min_rows: int) -> Splits:
     """Up to `most` splits, best first, passing over any that would leave a piece under `min_rows`."""
-    taken = np.empty((4, min(most, len(tree["child"]))), np.int64)
-    count = _take_splits(
-        tree["child"].copy(), tree["parent"].copy(), tree["rows_below"].copy(), min_rows, taken
-    )
-    return Splits(*taken[:, :count])
+    taken = Splits(*np.empty((4, min(most, len(tree.child))), np.int64))
+    count = _take_splits(tree.child.copy(), tree.parent.copy(), tree.rows_below.copy(), min_rows, taken)
+    return first_rows(taken, count)
 
 
 @kernel
-def _take_splits(children: Ints, parent: Ints, rows_below: Floats, min_rows: int, taken: Ints) -> int:
+def _take_splits(children: Ints, parent: Ints, rows_below: Floats, min_rows: int, taken: Splits) -> int:
     count = 0
     for place in range(len(children)):
         child = children[place]
         rows = rows_below[child]
-        if count == taken.shape[1] or rows < min_rows:
+        if count == len(taken.place) or rows < min_rows:
             continue
         top = child
         while parent[top] != top:
@@ -104,9 +116,15 @@ def _take_splits(children: Ints, parent: Ints, rows_below: Floats, min_rows: int
             leaf = parent[leaf]
             rows_below[leaf] -= rows
         parent[child] = child
-        taken[0, count], taken[1, count], taken[2, count], taken[3, count] = place, top, rows_below[top], rows
+        taken.place[count], taken.top[count] = place, top
+        taken.rows_kept[count], taken.rows_cut[count] = rows_below[top], rows
         count += 1
     return count
+
+
+def standing_count(tree: Tree, splits: Splits) -> int:
+    """How many clusters the splits that stand among these give."""
+    return 1 + int(tree.supported[splits.place].sum())
 
 
 class Clusters(NamedTuple):
@@ -116,25 +134,25 @@ class Clusters(NamedTuple):
     distinctness: Floats
 
 
-def cut(tree: Arrays, places: Ints) -> Clusters:
+def cut(tree: Tree, places: Ints) -> Clusters:
     """Cluster i + 1 is what the ith of these splits cuts off."""
-    children, count = tree["child"][places], len(places) + 1
-    tops, numbers = tree["parent"].copy(), np.zeros(len(tree["parent"]), np.int64)
+    children, count = tree.child[places], len(places) + 1
+    tops, numbers = tree.parent.copy(), np.zeros(len(tree.parent), np.int64)
     tops[children], numbers[children] = children, np.arange(1, count)
     shorten_paths(tops, 0)
     labels = numbers[tops]
     peak_rank, depth = np.full(count, len(labels)), np.full(count, np.inf if len(places) else -np.inf)
-    np.minimum.at(peak_rank, labels, tree["peak_rank"])
-    for side in (children, tree["parent"][children]):
-        np.minimum.at(depth, labels[side], tree["depth"][places])
-    level = np.bincount(labels, tree["node_level"]) / np.bincount(labels, tree["nodes"])
-    level = np.minimum(level, tree["node_level"].sum() / tree["nodes"].sum())
+    np.minimum.at(peak_rank, labels, tree.peak_rank)
+    for side in (children, tree.parent[children]):
+        np.minimum.at(depth, labels[side], tree.depth[places])
+    level = np.bincount(labels, tree.node_level) / np.bincount(labels, tree.nodes)
+    level = np.minimum(level, tree.node_level.sum() / tree.nodes.sum())
     return Clusters(labels, peak_rank, level, (1 + np.tanh(depth / 2)) / 2)
 
 
-def other_counts(tree: Arrays, splits: Splits, count: int, found: int) -> list[int]:
+def other_counts(tree: Tree, splits: Splits, count: int, found: int) -> list[int]:
     """Counts, well apart, at which the last split taken is much deeper or larger than the next."""
-    depth, support = tree["depth"][splits.place], tree["support"][splits.place]
+    depth, support = tree.depth[splits.place], tree.support[splits.place]
     clarity = np.log(support + 1e-300) + np.log1p(np.clip(depth, 0, GAP_DEPTH))
     counts = np.arange(2, len(depth) + 1)
     falls = clarity[:-1] - clarity[1:]
@@ -148,7 +166,7 @@ def other_counts(tree: Arrays, splits: Splits, count: int, found: int) -> list[i
     return sorted(listed[1:])
 
 
-def dendrogram(tree: Arrays, splits: Splits, n_shown: int) -> Arrays:
+def dendrogram(tree: Tree, splits: Splits, n_shown: int) -> Arrays:
     """Piece 0 is everything, and split i divides piece "tree_splits"[i] into pieces 2i + 1 and 2i + 2."""
     places = splits.place[:n_shown]
     clusters = cut(tree, places)
@@ -164,7 +182,7 @@ def dendrogram(tree: Arrays, splits: Splits, n_shown: int) -> Arrays:
     sizes = np.column_stack([splits.rows_kept, splits.rows_cut])[:n_shown].ravel()
     return {
         "tree_splits": np.array(divided, np.int64),
-        "tree_sizes": np.append(int(tree["rows_below"].max()), sizes),
-        "tree_support": tree["support"][places],
-        "tree_nodes": tree["peak_nodes"][peak_rank],
+        "tree_sizes": np.append(int(tree.rows_below.max()), sizes),
+        "tree_support": tree.support[places],
+        "tree_nodes": tree.peak_nodes[peak_rank],
     }

@@ -5,7 +5,8 @@ A cluster appears at the depth of the split that frees it, and ends at the depth
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Arrays, Floats, Ints
+from peakscale.algorithms.arrays import Floats, Ints
+from peakscale.algorithms.auto.merging import Merges
 from peakscale.algorithms.kernel import inner_kernel, kernel
 
 WHOLE_DEPTH = 2.0  # Nothing frees the whole data, so it is taken to appear at this depth.
@@ -13,14 +14,14 @@ SOFTNESS = 0.7  # How far below a depth of 0 a split still counts for something.
 SURE_CHANCES = 2.0
 
 
-def standing_splits(merges: Arrays, sizes: Floats) -> Ints:
-    """A mask over the merges, whose "ends" span leaves of these sizes."""
-    depth = merges["depth"]
+def standing_splits(merges: Merges, sizes: Floats) -> Ints:
+    """A mask over the merges, whose ends span leaves of these sizes."""
+    depth = merges.depth
     order = np.argsort(depth, kind="stable")
     lasting = np.zeros(len(depth), bool)
-    lasting[order] = lasting_splits(merges["ends"].take(order, axis=0), _heights(depth[order]), sizes)
+    lasting[order] = lasting_splits(merges.ends.take(order, axis=0), _heights(depth[order]), sizes)
     # Gaps deepen without end as rows are added. They must not outweigh a split that chance cannot explain.
-    return lasting | (depth > WHOLE_DEPTH / 2 + SURE_CHANCES * merges["chance"])
+    return lasting | (depth > WHOLE_DEPTH / 2 + SURE_CHANCES * merges.chance)
 
 
 def _heights(depth: Floats) -> Floats:
@@ -37,7 +38,8 @@ def lasting_splits(ends: Ints, heights: Floats, sizes: Floats) -> Ints:
             ends,
             np.concatenate([np.zeros(n_leaves), heights, _heights(np.array([WHOLE_DEPTH]))]),
             np.append(sizes / sizes.sum(), np.zeros(len(ends))),
-            np.tile(np.arange(n_leaves + len(ends)), (2, 1)),
+            np.arange(n_leaves + len(ends)),
+            np.arange(n_leaves + len(ends)),
             np.zeros(n_leaves + len(ends)),
             stands,
         )
@@ -54,11 +56,10 @@ def _top(above: Ints, piece: int) -> int:
 
 @kernel
 def _weigh_lifetimes(
-    ends: Ints, heights: Floats, shares: Floats, links: Ints, worth_split: Floats, stands: Ints
+    ends: Ints, heights: Floats, shares: Floats, above: Ints, parent: Ints, worth_split: Floats, stands: Ints
 ) -> None:
     """Pieces are the leaves, and then what each merge makes. The last height is where the whole appears."""
     n_leaves, whole = len(ends) + 1, heights[-1]
-    above, parent = links[0], links[1]
     for merge in range(len(ends)):
         made = n_leaves + merge
         for side in range(2):

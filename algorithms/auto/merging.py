@@ -1,34 +1,25 @@
-"""Groups merge unless their boundary is much weaker than their insides: see docs/default-method.md.
-
-A table of groups and a table of boundaries, with the columns below, are all that a round of merging needs.
-"""
+"""Groups merge unless their boundary is much weaker than their insides: see docs/default-method.md."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Arrays, Floats, Ints
-from peakscale.algorithms.auto.basins import (
-    TALLY_AFFINITY,
-    TALLY_LEVEL,
-    TALLY_LINKS,
-    TALLY_ROWS,
-    UNIT,
-    order_by,
+from peakscale.algorithms.arrays import Array, Bools, Floats, Ints, RowIds
+from peakscale.algorithms.auto.basins import BasinPeaks
+from peakscale.algorithms.auto.groups import (
+    Boundaries,
+    Contacts,
+    Crossed,
+    Groups,
+    contract_with_contacts,
+    crossed_by,
+    pool,
 )
+from peakscale.algorithms.auto.tallies import UNIT, Tallies
 from peakscale.algorithms.kernel import inner_kernel, kernel
 from peakscale.algorithms.neighbors.lists import shorten_paths
-
-# A boundary's links, in nodes' worth; its flux, which is affinity over squared spacing; flux times level;
-# and the flux and the number of the strongest boundary that went into it.
-LINKS, FLUX, FLUX_LEVEL, CONTACT_FLUX, CONTACT = range(5)
-# A group's width is the links and the flux of a cut through it. Its volume is the affinity of all its
-# links, and its mass their flux. Its levels are summed by node and by mass.
-WIDTH_LINKS, WIDTH, NODES, ROWS, VOLUME, MASS, NODE_LEVEL, MASS_LEVEL = range(8)
-PEAK_DENSITY, PEAK_NODE, PEAK_ROW, GROUP_COLUMNS = range(8, 12)
-# What a neighbour must know of a group.
-NECK_TOP, VALLEY_TOP, LOG_VOLUME, PULL, TIE_BREAK = range(5)
+from peakscale.algorithms.records import concatenated, take_rows
 
 ORDERLY_ROUNDS = 60  # Past these, merges stop waiting for weaker boundaries, which bounds the work.
 
@@ -51,40 +42,62 @@ class Rule(NamedTuple):
 RULE = Rule()
 
 
-def open_tallies(pairs: Ints, tallies: Ints, first: int, peaks: Arrays, k: int) -> Arrays:
-    """The "groups" for the basins from `first` on, and the "ends" and "boundaries" of what leaves them."""
-    homes, inside = pairs[:, 0] - first, pairs[:, 0] == pairs[:, 1]
-    groups = np.zeros((len(peaks["node"]), GROUP_COLUMNS))
+class Profiles(NamedTuple):
+    """What a neighbour must know of a group."""
 
-    def total(column: int) -> Floats:
-        return np.bincount(homes, tallies[:, column], len(groups))
+    neck_top: Floats  # The log flux that a boundary must stay under to set it apart.
+    valley_top: Floats  # The same for the scaled level.
+    log_volume: Floats
+    pull: Floats  # The product of two is the links between those groups if all rows were linked at random.
+    tie_break: RowIds
 
-    affinity = total(TALLY_AFFINITY) + 1
-    level = total(TALLY_LEVEL) / affinity
+
+class Merges(NamedTuple):
+    ends: Ints  # The two given groups where its sides touch most.
+    depth: Floats
+    size: Floats  # Of the smaller side.
+    chance: Floats  # The depth that chance might give it.
+
+
+def open_tallies(tallies: Tallies, first: int, peaks: BasinPeaks[Array], k: int) -> tuple[Groups, Boundaries]:
+    """The groups for the basins from `first` on, and the boundaries of what leaves them."""
+    homes, inside = tallies.pairs[:, 0] - first, tallies.pairs[:, 0] == tallies.pairs[:, 1]
+
+    def total(values: Ints) -> Floats:
+        return np.bincount(homes, values, len(peaks.node))
+
+    affinity = total(tallies.affinity) + 1
+    level = total(tallies.level) / affinity
     flux_per_affinity = np.exp(RULE.flux_power * level) / UNIT
-    own = tallies[inside]
-    groups[:, WIDTH_LINKS] = RULE.basin_width * own[:, TALLY_LINKS] / k
-    groups[:, WIDTH] = RULE.basin_width * (own[:, TALLY_AFFINITY] + 1) * flux_per_affinity
-    groups[:, NODES], groups[:, ROWS] = np.maximum(total(TALLY_LINKS) / k, 1), own[:, TALLY_ROWS]
-    groups[:, VOLUME], groups[:, MASS] = affinity / UNIT, affinity * flux_per_affinity
-    groups[:, NODE_LEVEL], groups[:, MASS_LEVEL] = groups[:, NODES] * level, groups[:, MASS] * level
-    groups[:, PEAK_DENSITY], groups[:, PEAK_NODE] = peaks["density"], peaks["node"]
-    groups[:, PEAK_ROW] = peaks["row"]
+    own = take_rows(tallies, np.flatnonzero(inside))
+    nodes, mass = np.maximum(total(tallies.links) / k, 1), affinity * flux_per_affinity
+    groups = Groups(
+        width_links=RULE.basin_width * own.links / k,
+        width=RULE.basin_width * (own.affinity + 1) * flux_per_affinity,
+        nodes=nodes,
+        rows=own.rows.astype(np.float64),
+        volume=affinity / UNIT,
+        mass=mass,
+        node_level=nodes * level,
+        mass_level=mass * level,
+        peak_density=peaks.density,
+        peak_node=peaks.node,
+        peak_row=peaks.row,
+    )
 
     outside = ~inside
-    boundaries = np.empty((np.count_nonzero(outside), 3))
-    affinity = tallies[outside, TALLY_AFFINITY]
-    level = tallies[outside, TALLY_LEVEL] / affinity
-    boundaries[:, LINKS] = tallies[outside, TALLY_LINKS] / k
-    boundaries[:, FLUX] = affinity * np.exp(RULE.flux_power * level) / UNIT
-    boundaries[:, FLUX_LEVEL] = boundaries[:, FLUX] * level
-    return {"groups": groups, "ends": pairs[outside], "boundaries": boundaries}
+    affinity = tallies.affinity[outside]
+    level = tallies.level[outside] / affinity
+    flux = affinity * np.exp(RULE.flux_power * level) / UNIT
+    return groups, Boundaries(
+        tallies.pairs.compress(outside, axis=0), tallies.links[outside] / k, flux, flux * level
+    )
 
 
-def chance(groups: Floats, n_nodes: int, dimension: float) -> Floats:
+def chance(groups: Groups, n_nodes: int, dimension: float) -> Floats:
     """The depth that sampling alone gives the worst of the cuts through each group."""
-    links = groups[:, WIDTH_LINKS] + 0.5
-    trials = np.log(float(n_nodes) ** 2 / (groups[:, NODES] * links))
+    links = groups.width_links + 0.5
+    trials = np.log(float(n_nodes) ** 2 / (groups.nodes * links))
     return RULE.chance / dimension**2.5 * trials / np.sqrt(links)
 
 
@@ -92,18 +105,18 @@ def _valley_scale(dimension: float) -> float:
     return RULE.valley_scale * math.sqrt(dimension)
 
 
-def profile(groups: Floats, n_nodes: int, dimension: float) -> Floats:
-    """Per group, the log flux and the scaled level that a boundary must stay under to set it apart."""
-    profiles = np.empty((len(groups), TIE_BREAK + 1))
-    # The product of two pulls is the links between those groups if all rows were linked at random.
-    pull = profiles[:, PULL] = groups[:, NODES] / math.sqrt(n_nodes)
+def profile(groups: Groups, n_nodes: int, dimension: float) -> Profiles:
+    pull = groups.nodes / math.sqrt(n_nodes)
     doubt = RULE.flat_margin / dimension + chance(groups, n_nodes, dimension)
     doubt += np.log(np.maximum(RULE.few_rows / pull, 1))
-    profiles[:, NECK_TOP] = np.log(groups[:, WIDTH]) - RULE.neck_margin - doubt
-    level = groups[:, MASS_LEVEL] / groups[:, MASS]
-    profiles[:, VALLEY_TOP] = _valley_scale(dimension) * level - RULE.valley_margin - doubt
-    profiles[:, LOG_VOLUME], profiles[:, TIE_BREAK] = np.log(groups[:, VOLUME]), groups[:, PEAK_ROW]
-    return profiles
+    level = groups.mass_level / groups.mass
+    return Profiles(
+        neck_top=np.log(groups.width) - RULE.neck_margin - doubt,
+        valley_top=_valley_scale(dimension) * level - RULE.valley_margin - doubt,
+        log_volume=np.log(groups.volume),
+        pull=pull,
+        tie_break=groups.peak_row.copy(),
+    )
 
 
 class Choices(NamedTuple):
@@ -114,18 +127,16 @@ class Choices(NamedTuple):
     other: Ints
     cost: Floats
     depth: Floats
-    is_smaller: Ints  # Only the smaller side moves, so no scrap between two clusters can bridge them.
+    is_smaller: Bools  # Only the smaller side moves, so no scrap between two clusters can bridge them.
 
 
-def choose(ends: Ints, boundaries: Floats, profiles: Floats, dimension: float, limit: float) -> Choices:
+def choose(boundaries: Boundaries, profiles: Profiles, dimension: float, limit: float) -> Choices:
     """Among boundaries no deeper than `limit`, the best linked; with no limit, the shallowest."""
-    chosen, scores = np.full((3, len(profiles)), -1), np.full((2, len(profiles)), np.inf)
-    _choose(
-        ends, boundaries, profiles, limit, _valley_scale(dimension), RULE.lift, RULE.crowding, chosen, scores
-    )
-    group = np.flatnonzero(chosen[0] >= 0)
-    (boundary, other, is_smaller), (cost, depth) = chosen.take(group, axis=1), scores.take(group, axis=1)
-    return Choices(group, boundary, other, cost, depth, is_smaller > 0)
+    count = len(profiles.pull)
+    (boundary, other), (cost, depth) = np.full((2, count), -1), np.full((2, count), np.inf)
+    choices = Choices(np.arange(count), boundary, other, cost, depth, np.zeros(count, bool))
+    _choose(boundaries, profiles, limit, _valley_scale(dimension), RULE.lift, RULE.crowding, choices)
+    return take_rows(choices, np.flatnonzero(choices.boundary >= 0))
 
 
 @inner_kernel
@@ -136,121 +147,48 @@ def _both_sides(one: float, other: float, lift: float) -> float:
 
 @kernel
 def _choose(
-    ends: Ints,
-    boundaries: Floats,
-    profiles: Floats,
+    boundaries: Boundaries,
+    profiles: Profiles,
     limit: float,
     valley_scale: float,
     lift: float,
     crowding: float,
-    chosen: Ints,
-    scores: Floats,
+    choices: Choices,
 ) -> None:
-    for boundary in range(len(ends)):
-        small, large = ends[boundary, 0], ends[boundary, 1]
-        excess = profiles[small, LOG_VOLUME] - profiles[large, LOG_VOLUME]
-        if excess > 0 or (excess == 0 and profiles[small, TIE_BREAK] < profiles[large, TIE_BREAK]):
+    for boundary in range(len(boundaries.ends)):
+        small, large = boundaries.ends[boundary, 0], boundaries.ends[boundary, 1]
+        excess = profiles.log_volume[small] - profiles.log_volume[large]
+        if excess > 0 or (excess == 0 and profiles.tie_break[small] < profiles.tie_break[large]):
             small, large = large, small
-        log_flux = math.log(boundaries[boundary, FLUX])
-        level = valley_scale * boundaries[boundary, FLUX_LEVEL] / boundaries[boundary, FLUX]
-        neck = _both_sides(profiles[small, NECK_TOP], profiles[large, NECK_TOP], lift) - log_flux
-        valley = _both_sides(profiles[small, VALLEY_TOP], profiles[large, VALLEY_TOP], lift) - level
+        log_flux = math.log(boundaries.flux[boundary])
+        level = valley_scale * boundaries.flux_level[boundary] / boundaries.flux[boundary]
+        neck = _both_sides(profiles.neck_top[small], profiles.neck_top[large], lift) - log_flux
+        valley = _both_sides(profiles.valley_top[small], profiles.valley_top[large], lift) - level
         depth = max(neck, valley)
-        at_random = profiles[small, PULL] * profiles[large, PULL]
-        if boundaries[boundary, LINKS] > at_random:
-            depth -= crowding * math.log(boundaries[boundary, LINKS] / at_random)
+        at_random = profiles.pull[small] * profiles.pull[large]
+        if boundaries.links[boundary] > at_random:
+            depth -= crowding * math.log(boundaries.links[boundary] / at_random)
         if depth > limit:
             continue
-        cost = depth if limit == np.inf else depth / 2 + profiles[small, LOG_VOLUME] - log_flux
+        cost = depth if limit == np.inf else depth / 2 + profiles.log_volume[small] - log_flux
         for is_smaller in range(2):
             group, other = (small, large) if is_smaller else (large, small)
-            if cost < scores[0, group] or (
-                cost == scores[0, group]
-                and profiles[other, TIE_BREAK] < profiles[chosen[1, group], TIE_BREAK]
+            if cost < choices.cost[group] or (
+                cost == choices.cost[group]
+                and profiles.tie_break[other] < profiles.tie_break[choices.other[group]]
             ):
-                chosen[0, group], chosen[1, group], chosen[2, group] = boundary, other, is_smaller
-                scores[0, group], scores[1, group] = cost, depth
+                choices.boundary[group], choices.other[group] = boundary, other
+                choices.cost[group], choices.depth[group] = cost, depth
+                choices.is_smaller[group] = is_smaller
 
 
-def pool(groups: Floats, crossed: Floats, into: Ints, n_pools: int) -> Floats:
-    """Merge groups, in order. `crossed` holds the links and flux of the boundary that each crossed.
-
-    A pool is as wide as the widest boundary that it has swallowed, or as its members are on average.
-    """
-    pools = np.zeros((n_pools, groups.shape[1]))
-    _pool(groups, crossed, into, np.zeros((n_pools, 2, 2)), pools)
-    return pools
-
-
-@kernel
-def _pool(groups: Floats, crossed: Floats, into: Ints, widths: Floats, pools: Floats) -> None:
-    for group in range(len(groups)):
-        to = into[group]
-        gain = groups[group, PEAK_DENSITY] - pools[to, PEAK_DENSITY]
-        if pools[to, NODES] == 0 or gain > 0 or (gain == 0 and groups[group, PEAK_ROW] < pools[to, PEAK_ROW]):
-            for column in range(PEAK_DENSITY, PEAK_ROW + 1):
-                pools[to, column] = groups[group, column]
-        for column in range(NODES, MASS_LEVEL + 1):
-            pools[to, column] += groups[group, column]
-        for column in range(2):
-            widths[to, column, 0] = max(widths[to, column, 0], crossed[group, column])
-            widths[to, column, 1] += groups[group, column] * groups[group, MASS]
-            pools[to, column] = max(widths[to, column, 0], widths[to, column, 1] / pools[to, MASS])
-
-
-@kernel
-def deal_boundaries(ends: Ints, roots: Ints, owners: Ints, keepers: Ints) -> None:
-    """For each boundary, the owner of one of its two roots, alike for a pair; or -1 if they are one root."""
-    for boundary in range(len(ends)):
-        one, other = ends[boundary, 0], ends[boundary, 1]
-        # Always the lower root would swamp the first owners.
-        takes_one = (roots[one] < roots[other]) == (roots[one] ^ roots[other]) & 1
-        keepers[boundary] = -1 if roots[one] == roots[other] else owners[one if takes_one else other]
-
-
-def contract(ends: Ints, boundaries: Floats, into: Ints, n_pools: int) -> tuple[Ints, Floats]:
-    """The boundaries between pools. Those of one pair are summed in the order given."""
-    ends = into[ends]
-    order = order_by(np.minimum(ends[:, 0], ends[:, 1]), n_pools)
-    new_ends, summed = np.empty_like(ends), np.zeros(boundaries.shape)
-    count = _contract(ends, boundaries, order, np.full(n_pools, -1), new_ends, summed)
-    return new_ends[:count], summed[:count]
-
-
-@kernel
-def _contract(
-    ends: Ints, boundaries: Floats, order: Ints, entries: Ints, new_ends: Ints, summed: Floats
-) -> int:
-    count = 0
-    for boundary in order:
-        low, high = min(ends[boundary, 0], ends[boundary, 1]), max(ends[boundary, 0], ends[boundary, 1])
-        if low == high:
-            continue
-        entry = entries[high]
-        if entry < 0 or new_ends[entry, 0] != low:
-            entry = entries[high] = count
-            new_ends[entry, 0], new_ends[entry, 1] = low, high
-            count += 1
-        for column in range(CONTACT_FLUX):
-            summed[entry, column] += boundaries[boundary, column]
-        if boundaries.shape[1] > CONTACT and boundaries[boundary, CONTACT_FLUX] > summed[entry, CONTACT_FLUX]:
-            summed[entry, CONTACT_FLUX] = boundaries[boundary, CONTACT_FLUX]
-            summed[entry, CONTACT] = boundaries[boundary, CONTACT]
-    return count
-
-
-def merge_all(groups: Floats, ends: Ints, boundaries: Floats, n_nodes: int, dimension: float) -> Arrays:
-    """Merge until one group is left: first what is not distinct, and then across the shallowest boundaries.
-
-    Per merge: the two given groups where its sides touch most ("ends"), its "depth", its smaller "size",
-    and the depth that "chance" might give it.
-    """
-    contacts = ends
-    boundaries = np.column_stack([boundaries, boundaries[:, FLUX], np.arange(len(ends))])
-    merges = [np.empty((4, 0))]
+def merge_all(groups: Groups, boundaries: Boundaries, n_nodes: int, dimension: float) -> Merges:
+    """Merge until one group is left: first what is not distinct, then across the shallowest boundaries."""
+    given_ends, contacts = boundaries.ends, Contacts(boundaries.flux, np.arange(len(boundaries.ends)))
+    merges = [Merges(given_ends[:0], *np.empty((3, 0)))]
     limit, late_rounds = 0.0, 0
-    while len(ends):
-        choices = choose(ends, boundaries, profile(groups, n_nodes, dimension), dimension, limit)
+    while len(boundaries.ends):
+        choices = choose(boundaries, profile(groups, n_nodes, dimension), dimension, limit)
         if not len(choices.group):
             limit = np.inf
             continue
@@ -258,18 +196,17 @@ def merge_all(groups: Floats, ends: Ints, boundaries: Floats, n_nodes: int, dime
         late_rounds += limit == np.inf
         if 0 < late_rounds <= ORDERLY_ROUNDS:
             moves = moves & (choices.cost <= choices.cost[choices.other])
-        movers, targets = choices.group[moves], choices.other[moves]
-        taken = boundaries.take(choices.boundary[moves], axis=0)
-        sizes = np.minimum(groups[movers, NODES], groups[targets, NODES])
+        movers, targets, taken = choices.group[moves], choices.other[moves], choices.boundary[moves]
+        sizes = np.minimum(groups.nodes[movers], groups.nodes[targets])
         chances = chance(groups, n_nodes, dimension)
         luck = (chances[movers] + chances[targets]) / 2
-        merges.append(np.array([taken[:, CONTACT], choices.depth[moves], sizes, luck]))
+        merges.append(Merges(given_ends[contacts.number[taken]], choices.depth[moves], sizes, luck))
 
-        roots, crossed = np.arange(len(groups)), np.zeros((len(groups), 2))
-        roots[movers], crossed[movers] = targets, taken[:, :2]
+        roots = np.arange(len(groups.nodes))
+        roots[movers] = targets
         shorten_paths(roots, 0)
         into = (np.cumsum(roots == np.arange(len(roots))) - 1)[roots]
-        groups = pool(groups, crossed, into, len(groups) - len(movers))
-        ends, boundaries = contract(ends, boundaries, into, len(groups))
-    contact, depth, size, luck = np.concatenate(merges, axis=1)
-    return {"ends": contacts[contact.astype(np.int64)], "depth": depth, "size": size, "chance": luck}
+        crossed = crossed_by(movers, Crossed(boundaries.links[taken], boundaries.flux[taken]), len(roots))
+        groups = pool(groups, crossed, into, len(roots) - len(movers))
+        boundaries, contacts = contract_with_contacts(boundaries, contacts, into, len(groups.nodes))
+    return concatenated(merges)

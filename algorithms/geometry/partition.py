@@ -5,10 +5,12 @@ A child c below zero is the shard `~c`. A link of length r from a point at a hei
 crosses it at odds of about exp(-|h| / (r * slopes[i])).
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from peakscale.algorithms import lanes
-from peakscale.algorithms.arrays import Array, Arrays, Floats, Ints
+from peakscale.algorithms.arrays import Array, Floats, Ints
 from peakscale.algorithms.geometry.planes import best_plane
 from peakscale.algorithms.kernel import inner_kernel, kernel
 from peakscale.algorithms.lanes import LANES, read_only
@@ -22,7 +24,18 @@ MISSED_LINKS, MISSED_CROSSINGS = 0.012, 0.03
 MUTUAL_LEEWAY, FEW_CROSSINGS = 4, 0.04
 
 
-def build_partition(sample: Floats, n_shards: int, seed: int) -> Arrays:
+class Partition(NamedTuple):
+    normals: Floats
+    offsets: Floats
+    slopes: Floats
+    children: Ints
+
+    @property
+    def n_shards(self) -> int:
+        return len(self.offsets) + 1
+
+
+def build_partition(sample: Floats, n_shards: int, seed: int) -> Partition:
     """Planes that cut the sample into `n_shards` parts of about equal size, through few neighbour links."""
     normals = np.zeros((n_shards - 1, sample.shape[1]))
     offsets, slopes = np.zeros(n_shards - 1), np.ones(n_shards - 1)
@@ -50,25 +63,25 @@ def build_partition(sample: Floats, n_shards: int, seed: int) -> Arrays:
         return node
 
     split(np.arange(len(sample)), 0, n_shards, 0)
-    return {"normals": normals, "offsets": offsets, "slopes": slopes, "children": children}
+    return Partition(normals, offsets, slopes, children)
 
 
-def home_shards(partition: Arrays, points: Floats) -> Ints:
+def home_shards(partition: Partition, points: Floats) -> Ints:
     """The shard of each point. It depends on that point alone, so equal rows meet."""
     homes = np.zeros(len(points), np.int32)
-    if len(partition["offsets"]):
-        normals, offsets, children = (read_only(partition[n]) for n in ("normals", "offsets", "children"))
+    if partition.n_shards > 1:
+        normals, offsets, _, children = map(read_only, partition)
         _descend(normals, offsets, children, read_only(points), homes)
     return homes
 
 
-def shards_within(partition: Arrays, home: int, points: Floats, radii: Floats) -> tuple[Ints, Ints]:
+def shards_within(partition: Partition, home: int, points: Floats, radii: Floats) -> tuple[Ints, Ints]:
     """(point, shard) pairs: each shard but `home` that may hold a row within the point's radius."""
     return _pairs(partition, home, points, radii, 0.0)[:2]
 
 
 def border_queries(
-    partition: Arrays, home: int, points: Floats, radii: Floats, exact: bool, mutual: bool = False
+    partition: Partition, home: int, points: Floats, radii: Floats, exact: bool, mutual: bool = False
 ) -> tuple[Ints, Ints]:
     """(point, shard) pairs: where to send each row to repair its local list, whose end is at its radius.
 
@@ -90,11 +103,9 @@ def border_queries(
 
 
 def _pairs(
-    partition: Arrays, home: int, points: Floats, radii: Floats, least_chance: float
+    partition: Partition, home: int, points: Floats, radii: Floats, least_chance: float
 ) -> tuple[Ints, Ints, Floats]:
-    normals, offsets, slopes, children = (
-        read_only(partition[name]) for name in ("normals", "offsets", "slopes", "children")
-    )
+    normals, offsets, slopes, children = map(read_only, partition)
     points, radii = read_only(points), read_only(radii, np.float64)
     stack, stack_chances = np.empty(len(offsets) + 2, np.int64), np.empty(len(offsets) + 2)
     parts: list[tuple[Array, ...]] = [(np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32))]

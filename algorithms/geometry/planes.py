@@ -3,6 +3,7 @@
 import numpy as np
 
 from peakscale.algorithms.arrays import Floats, Ints
+from peakscale.algorithms.geometry.axes import principal_axes
 
 MAX_POINTS, MAX_AXES, N_LINKS = 2000, 32, 5
 N_CANDIDATES = 48
@@ -22,7 +23,7 @@ def best_plane(
     typical = np.median(lengths) or lengths.max() or 1
     points /= np.maximum(lengths / 4, typical)[:, None]
     points -= points.mean(axis=0)
-    axes = _principal_axes(points, rng)
+    axes = principal_axes(points, min(MAX_AXES, max(3, len(points) // 16)), rng)
     projected = (points @ axes).astype(np.float64)
     tails, heads = _links(projected)
     directions = _smooth_directions(projected, projected[heads] - projected[tails], rng)
@@ -35,16 +36,6 @@ def best_plane(
     normal = axes @ directions[:, direction]
     normal /= np.linalg.norm(normal)
     return normal, _slope(points, tails, heads, normal, shares[split]), int(below[split]), shares[split]
-
-
-def _principal_axes(points: Floats, rng: np.random.Generator) -> Floats:
-    n_axes = min(MAX_AXES, max(3, len(points) // 16))
-    if points.shape[1] <= n_axes:
-        return np.eye(points.shape[1], dtype=points.dtype)
-    axes: Floats = rng.standard_normal((points.shape[1], n_axes)).astype(points.dtype)
-    for _ in range(2):
-        axes = np.linalg.qr(points.T @ (points @ axes))[0]
-    return axes
 
 
 def _links(points: Floats) -> tuple[Ints, Ints]:

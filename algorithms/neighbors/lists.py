@@ -1,11 +1,52 @@
 """Neighbour lists and parent pointers that reach into other shards."""
 
+from typing import Generic, NamedTuple
+
 import numpy as np
 
-from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
+from peakscale.algorithms.arrays import Array, Floats, Ints, RowIds
 from peakscale.algorithms.kernel import kernel
+from peakscale.algorithms.records import Held
 
 TABLE_ENTRIES = 1 << 16
+
+
+class Lists(NamedTuple, Generic[Held]):
+    """A shard's part of the graph."""
+
+    neighbors: Held  # Slots: its own nodes, and then its ghosts.
+    distances: Held
+    ghosts: Held  # The ids of the outside nodes that its lists name, ascending.
+
+
+class Slots(NamedTuple, Generic[Held]):
+    """`Lists` that are not yet measured."""
+
+    neighbors: Held
+    ghosts: Held
+
+
+class Offers(NamedTuple):
+    """Outside nodes for the lists of a shard's own, the targets."""
+
+    node: RowIds
+    row: RowIds
+    target: Ints
+    distance: Floats
+
+
+def node_ids(slots: Ints, ghosts: RowIds, first_node: int, n_own: int) -> RowIds:
+    """Slots as node ids; -1 stays."""
+    return np.concatenate([np.arange(first_node, first_node + n_own), ghosts, [-1]])[slots]
+
+
+def as_slots(nodes: RowIds, first_node: int) -> Slots[Array]:
+    """A shard's lists of node ids as slots; -1 stays."""
+    slots = np.where(nodes < 0, -1, nodes - first_node)
+    outside = (nodes >= 0) & ((slots < 0) | (slots >= len(nodes)))
+    ghosts, places = distinct(nodes[outside])
+    slots[outside] = places + len(nodes)
+    return Slots(slots.astype(np.int32), ghosts)
 
 
 def distinct(ids: Ints) -> tuple[Ints, Ints]:
@@ -72,6 +113,24 @@ def insert_offers(
             distances[target, place] = distance
 
 
+def merge_offers(neighbors: Ints, distances: Floats, rows: RowIds, offers: Offers) -> Lists[Array]:
+    # Each offer has a slot of its own until it is known which are kept.
+    slots = np.arange(len(rows), len(rows) + len(offers.row), dtype=np.int32)
+    slot_rows = np.concatenate([rows, offers.row])
+    neighbors, distances = neighbors.copy(), distances.copy()
+    insert_offers(neighbors, distances, slot_rows, offers.target, slots, offers.distance)
+    outside = np.flatnonzero(neighbors >= len(rows))
+    ghosts, places = distinct(offers.node[neighbors.take(outside) - len(rows)])
+    neighbors.put(outside, places + len(rows))
+    return Lists(neighbors, distances, ghosts)
+
+
+def best_offers(targets: Ints, costs: Floats, tie_breaks: Ints) -> Ints:
+    """The place of each target's cheapest offer."""
+    order = np.lexsort((tie_breaks, costs, targets))
+    return order[np.diff(targets[order], prepend=-1) > 0]
+
+
 def share_found(listed: Floats, queries: Ints, distances: Floats) -> float:
     """Recall, given the distance from each listed node to all as near as its list's end, itself included."""
     order = np.lexsort((distances, queries))
@@ -113,9 +172,9 @@ def shorten_paths(pointers: RowIds, start: int) -> None:
             walker = following
 
 
-def tidy_lists(neighbors: Ints, points: Floats, rows: RowIds, width: int) -> Arrays:
+def tidy_lists(given: Slots[Array], points: Floats, rows: RowIds, width: int) -> Lists[Array]:
     """Lists as the engines give them: measured, in order, `width` long, with no repeat and no self."""
-    slots = np.sort(neighbors, axis=1)
+    slots = np.sort(given.neighbors, axis=1)
     fresh = (np.diff(slots, axis=1, prepend=-1) > 0) & (slots != np.arange(len(slots))[:, None])
     tidy = np.full((len(slots), width), -1, np.int32)
     distances = np.full(tidy.shape, np.inf, np.float32)
@@ -124,4 +183,4 @@ def tidy_lists(neighbors: Ints, points: Floats, rows: RowIds, width: int) -> Arr
         offers = slots[targets, column]
         lengths = np.linalg.norm(points[targets] - points[offers], axis=1).astype(np.float32)
         insert_offers(tidy, distances, rows, targets, offers, lengths)
-    return {"neighbors": tidy, "distances": distances}
+    return Lists(tidy, distances, given.ghosts)

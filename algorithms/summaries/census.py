@@ -1,14 +1,29 @@
 """Per-cluster counts and exemplars, as tables that merge across shards."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from peakscale.algorithms.arrays import Arrays, Bools, Floats, Ints, RowIds
 from peakscale.algorithms.geometry.fold import mix
 from peakscale.algorithms.kernel import kernel
+from peakscale.algorithms.records import take_rows
 
 EXEMPLARS = 5
 FIRM_STRENGTH = 0.75
 NO_ROW = np.iinfo(np.int64).max
+
+
+class Counts(NamedTuple):
+    """A row for each cluster that is present in a shard."""
+
+    cluster: Ints
+    size: Ints
+    noise: Ints
+    first_row: RowIds
+    reach: Floats
+    scores: Floats  # Of its exemplars.
+    exemplars: RowIds
 
 
 def exemplar_scores(strength: Floats, is_noise: Bools, rows: RowIds, is_center: Bools) -> Floats:
@@ -58,30 +73,30 @@ def count_shard(
     counts: Ints,
     rows: RowIds,
     n_clusters: int,
-) -> Arrays:
-    """A row for each cluster that is present. `gaps` is how far each node is from its neighbours."""
+) -> Counts:
+    """`gaps` is how far each node is from its neighbours."""
     best_scores, exemplars = _exemplars(clusters, scores, rows, n_clusters)
-    table = {
-        "cluster": np.arange(n_clusters),
-        "size": _reduce(np.add, clusters, counts, 0, n_clusters),
-        "noise": _reduce(np.add, clusters, counts * is_noise, 0, n_clusters),
-        "first_row": _reduce(np.minimum, clusters, rows, NO_ROW, n_clusters),
-        "reach": _reduce(np.maximum, clusters, np.where(is_noise | np.isinf(gaps), 0, gaps), 0, n_clusters),
-        "scores": best_scores,
-        "exemplars": exemplars,
-    }
-    return {name: values[table["size"] > 0] for name, values in table.items()}
+    table = Counts(
+        cluster=np.arange(n_clusters),
+        size=_reduce(np.add, clusters, counts, 0, n_clusters),
+        noise=_reduce(np.add, clusters, counts * is_noise, 0, n_clusters),
+        first_row=_reduce(np.minimum, clusters, rows, NO_ROW, n_clusters),
+        reach=_reduce(np.maximum, clusters, np.where(is_noise | np.isinf(gaps), 0, gaps), 0, n_clusters),
+        scores=best_scores,
+        exemplars=exemplars,
+    )
+    return take_rows(table, np.flatnonzero(table.size))
 
 
-def merge_counts(tables: Arrays, n_clusters: int) -> Arrays:
+def merge_counts(tables: Counts, n_clusters: int) -> Arrays:
     """The shards' tables, end to end, as one row per cluster. Missing exemplars are -1."""
-    clusters = tables["cluster"]
+    clusters = tables.cluster
     each = np.repeat(clusters, EXEMPLARS)
-    _, exemplars = _exemplars(each, tables["scores"].ravel(), tables["exemplars"].ravel(), n_clusters)
+    _, exemplars = _exemplars(each, tables.scores.ravel(), tables.exemplars.ravel(), n_clusters)
     return {
-        "size": _reduce(np.add, clusters, tables["size"], 0, n_clusters),
-        "noise": _reduce(np.add, clusters, tables["noise"], 0, n_clusters),
-        "first_row": _reduce(np.minimum, clusters, tables["first_row"], NO_ROW, n_clusters),
-        "reach": _reduce(np.maximum, clusters, tables["reach"], 0, n_clusters),
+        "size": _reduce(np.add, clusters, tables.size, 0, n_clusters),
+        "noise": _reduce(np.add, clusters, tables.noise, 0, n_clusters),
+        "first_row": _reduce(np.minimum, clusters, tables.first_row, NO_ROW, n_clusters),
+        "reach": _reduce(np.maximum, clusters, tables.reach, 0, n_clusters),
         "exemplars": np.where(exemplars == NO_ROW, -1, exemplars),
     }

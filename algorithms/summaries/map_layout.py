@@ -3,9 +3,12 @@
 Neighbours attract and random pairs repel, as in LargeVis and UMAP, starting from the principal components.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from peakscale.algorithms.arrays import Arrays, Floats, Ints
+from peakscale.algorithms.arrays import Floats, Ints
+from peakscale.algorithms.geometry.axes import principal_axes
 from peakscale.algorithms.kernel import kernel, vector_kernel
 
 COMPONENTS = 48
@@ -16,26 +19,33 @@ PUSHES = 8
 BLOCK_ROWS = 256
 
 
-def lay_out(points: Floats, seed: int) -> Arrays:
-    """The points' "positions", and the "mean" and "axes" with which `add_to_layout` places more."""
+class MapLayout(NamedTuple):
+    """The points' positions, and the mean and axes with which `add_to_layout` places more."""
+
+    positions: Floats
+    mean: Floats
+    axes: Floats
+
+
+def lay_out(points: Floats, seed: int) -> MapLayout:
     rng = np.random.default_rng(seed)
     mean = points.mean(axis=0, dtype=np.float64)
-    frame = {"mean": mean, "axes": _principal_axes(_centered(points, mean), rng)}
-    reduced = _reduced(points, frame)
+    axes = _map_axes(_centered(points, mean), rng)
+    reduced = _centered(points, mean) @ axes
     # Ranks, so that an outlier cannot squeeze the rest into one spot.
     positions = np.argsort(np.argsort(reduced[:, :2], axis=0), axis=0) * (10 / len(points))
-    return frame | {"positions": _settled(positions, _nearest(reduced, reduced, 0), rng)}
+    return MapLayout(_settled(positions, _nearest(reduced, reduced, 0), rng), mean, axes)
 
 
-def add_to_layout(layout: Arrays, laid: Floats, added: Floats, seed: int) -> Floats:
+def add_to_layout(layout: MapLayout, laid: Floats, added: Floats, seed: int) -> Floats:
     """Positions for `added`, among the points `laid`, which stay where `lay_out` put them."""
     if not len(added):
         return np.empty((0, 2), np.float32)
     rng = np.random.default_rng(seed)
-    reduced, first = _reduced(np.concatenate([laid, added]), layout), len(laid)
+    reduced, first = _centered(np.concatenate([laid, added]), layout.mean) @ layout.axes, len(laid)
     anchors = _nearest(reduced[first:], reduced[:first], first)[:, 0]
-    start = layout["positions"][anchors] + rng.normal(0, 0.1, (len(added), 2))
-    positions = np.concatenate([layout["positions"], start])
+    start = layout.positions[anchors] + rng.normal(0, 0.1, (len(added), 2))
+    positions = np.concatenate([layout.positions, start])
     return _settled(positions, _nearest(reduced[first:], reduced, first), rng)[first:]
 
 
@@ -43,19 +53,12 @@ def _centered(points: Floats, mean: Floats) -> Floats:
     return (points - mean.astype(points.dtype)).astype(np.float32, copy=False)
 
 
-def _reduced(points: Floats, frame: Arrays) -> Floats:
-    return _centered(points, frame["mean"]) @ frame["axes"]
-
-
-def _principal_axes(centered: Floats, rng: np.random.Generator) -> Floats:
-    """By one round of subspace iteration (Halko, Martinsson and Tropp): the map needs no more."""
+def _map_axes(centered: Floats, rng: np.random.Generator) -> Floats:
+    """The principal components, widest first."""
     lengths = np.sqrt(np.einsum("ij,ij->i", centered, centered))
     usual = max(np.sort(lengths)[len(lengths) * 9 // 10], np.float32(1e-15))
     centered = centered / np.maximum(lengths, usual)[:, None]  # Or else a few outliers would set the axes.
-    width = centered.shape[1]
-    probes = rng.standard_normal((len(centered), min(width, COMPONENTS)), np.float32)
-    basis = np.linalg.qr(centered.T @ probes)[0]
-    basis = np.linalg.qr(centered.T @ (centered @ basis))[0]
+    basis = principal_axes(centered, COMPONENTS, rng)
     reduced = centered @ basis
     return basis @ np.linalg.eigh(reduced.T @ reduced)[1][:, ::-1]
 

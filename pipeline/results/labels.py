@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ import xxhash
 from peakscale.algorithms.arrays import Array, Arrays, Bools, RowIds
 from peakscale.algorithms.errors import InputError
 from peakscale.pipeline.options import suggest
-from peakscale.pipeline.runtime.columns import Column, Each, load
+from peakscale.pipeline.runtime.columns import Column, Each, as_record, load
 from peakscale.pipeline.runtime.job import Job
 from peakscale.pipeline.stages.scan import Layout, starts_of
 from peakscale.pipeline.storage.store import Store, unique_name
@@ -30,6 +30,19 @@ class Written:
     rows: list[int]
     n_noise: int
     exemplars: pa.Table  # "row" and the carried columns, for the rows that were asked for.
+
+
+class _Block(NamedTuple):
+    start: int
+    usable: Bools
+    values: Arrays
+
+
+class _File(NamedTuple):
+    name: str
+    checksum: int
+    n_noise: int
+    exemplars: Array  # The bytes of an Arrow stream.
 
 
 @dataclass(frozen=True)
@@ -94,23 +107,21 @@ def write_labels(
     """One file in the job's store per piece that has rows. `pieces` is those, if columns are carried."""
     starts = layout.starts
     spans = [span for span in layout.blocks_by_piece() if span]
-    blocks = [
-        [{"start": int(starts[i]), "usable": layout.usable.part(i), "values": values.part(i)} for i in span]
-        for span in spans
-    ]
+    blocks = [[_Block(int(starts[i]), layout.usable.part(i), values.part(i)) for i in span] for span in spans]
     sources = Each(pieces) if carried else None
     wanted = np.unique(wanted[wanted >= 0])
-    written = job.map(_write_piece, Each(blocks, values.key), sources, carried, wanted, job.store).collect()
+    parts = job.map(_write_piece, Each(blocks, values.key), sources, carried, wanted, job.store).collect()
+    written = [as_record(_File, part) for part in parts]
     assert job.store is not None
     if job.progress.reused_any:
         for part in written:
-            if _file_checksum(job.store, str(part["file"])) != part["checksum"]:
-                raise job.store.damaged(str(part["file"]), "truncated or altered")
+            if _file_checksum(job.store, str(part.name)) != part.checksum:
+                raise job.store.damaged(str(part.name), "truncated or altered")
     return Written(
-        [str(part["file"]) for part in written],
+        [str(part.name) for part in written],
         [int(starts[span.stop] - starts[span.start]) for span in spans],
-        sum(int(part["noise"]) for part in written),
-        pa.concat_tables(pa.ipc.open_stream(pa.py_buffer(part["exemplars"])).read_all() for part in written),
+        sum(int(part.n_noise) for part in written),
+        pa.concat_tables(pa.ipc.open_stream(pa.py_buffer(part.exemplars)).read_all() for part in written),
     )
 
 
@@ -163,20 +174,20 @@ def _with_carried(
 
 
 def _write_piece(
-    blocks: list[dict[str, Any]], piece: Any, carried: pa.Schema | None, wanted: RowIds, store: Store
-) -> dict[str, Any]:
+    blocks: list[_Block], piece: Any, carried: pa.Schema | None, wanted: RowIds, store: Store
+) -> _File:
     noise = 0
 
     def block_tables() -> Iterator[pa.Table]:
         nonlocal noise
         for block in map(load, blocks):
-            noise += int(block["values"]["is_noise"].sum())
-            yield _block_table(**block)
+            noise += int(block.values["is_noise"].sum())
+            yield _block_table(*block)
 
     tables = block_tables()
     if carried:
         tables = _with_carried(tables, iter(piece.carried(CARRIED_BATCH_ROWS)), carried)
-    name, writer, exemplars, start = unique_name("labels", ".parquet"), None, [], blocks[0]["start"]
+    name, writer, exemplars, start = unique_name("labels", ".parquet"), None, [], blocks[0].start
     with store.open(name, "wb") as file:
         try:
             for table in tables:
@@ -192,7 +203,7 @@ def _write_piece(
                 writer.close()
     shown = pa.concat_tables(pa.ipc.open_stream(content).read_all() for content in exemplars)
     content = np.frombuffer(_to_bytes(shown), np.uint8)
-    return {"file": name, "checksum": _file_checksum(store, name), "noise": noise, "exemplars": content}
+    return _File(name, _file_checksum(store, name), noise, content)
 
 
 def _to_bytes(table: pa.Table) -> pa.Buffer:

@@ -9,13 +9,23 @@ Document = dict[str, Any]
 
 
 def _from_1(model: Document) -> Document:
-    """Format 1 kept graphs and caches side by side, and its caches had no version."""
+    """Format 1 kept graphs beside caches, which had no version, and its records were dicts."""
     graphs = {
-        key: value | {"ghosts": value["halo"]}
+        key: value | {"ghosts": value["halo"], "subscriptions": _split(value, "subscriptions")}
         for key, value in model["remembered"].items()
         if isinstance(value, dict) and value.get("$") == "graph"
     }
-    return model | {"graphs": graphs, "caches": {"version": None}}
+    points = model["points"]
+    origin = points["origin"] | {"members": _split(points["origin"], "members")}
+    partition = points["partition"] and points["partition"] | {"$": "partition"}
+    points = points | {"origin": origin, "partition": partition}
+    return model | {"points": points, "graphs": graphs, "caches": {"version": None}}
+
+
+def _split(owner: Document, tag: str) -> Document:
+    """The column of dicts under this name, as the record with this tag."""
+    column = owner[tag]
+    return {"$": tag} | {name: column[name] for name in column.part(0)}
 
 
 STEPS: dict[int, Callable[[Document], Document]] = {1: _from_1}

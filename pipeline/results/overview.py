@@ -80,7 +80,7 @@ def _varied_features(data: Dataset) -> Ints:
     width = data.points.width
 
     def build() -> Ints:
-        shares = variance_shares(data.sample(min(VARIANCE_VALUES // width, 1000))["coordinates"])
+        shares = variance_shares(data.sample(min(VARIANCE_VALUES // width, 1000)).coordinates)
         return np.sort(highest(shares, WIDEST))
 
     return np.arange(width) if width <= WIDEST else data.remember("overview-features", build)
@@ -130,7 +130,7 @@ def _map(data: Dataset, model: Model, sample: Arrays, n_listed: int) -> Arrays:
         # The even part ignores the labels, so a recut keeps the map and only adds to it.
         even, added = np.split(sample["coordinates"], [np.count_nonzero(sample["is_even"])])
         layout = data.remember("overview-layout", lambda: lay_out(even, data.seed))
-        positions = np.concatenate([layout["positions"], add_to_layout(layout, even, added, data.seed)])
+        positions = np.concatenate([layout.positions, add_to_layout(layout, even, added, data.seed)])
     positions = positions.astype(np.float64)
     return {name: sample[name] for name in ("row", "cluster", "is_noise")} | {
         "position": positions,

@@ -9,23 +9,28 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+from peakscale.algorithms.geometry.partition import Partition
 from peakscale.algorithms.geometry.space import Space
 from peakscale.pipeline.results.model import Features, Model
 from peakscale.pipeline.runtime.build import BUILD
 from peakscale.pipeline.runtime.columns import is_record
 from peakscale.pipeline.stages.dataset import Clustering
+from peakscale.pipeline.stages.exchange import Subscriptions
 from peakscale.pipeline.stages.graph import Graph
 from peakscale.pipeline.stages.scan import Layout
-from peakscale.pipeline.stages.shard import Origin, Points
+from peakscale.pipeline.stages.shard import Members, Origin, Points
 
 SCHEMA: dict[str, tuple[type, str]] = {
     "model": (Model, "method options settings features points graphs clustering census overview"),
     "features": (Features, "count columns names sorted_columns"),
     "points": (Points, "space partition origin coordinates rows counts weights engine index"),
     "space": (Space, "metric center column_units unit double"),
+    "partition": (Partition, "normals offsets slopes children"),
     "origin": (Origin, "layout groups members"),
+    "members": (Members, "block group node"),
     "layout": (Layout, "usable pieces n_pieces"),
     "graph": (Graph, "k neighbors distances ghosts subscriptions recall"),
+    "subscriptions": (Subscriptions, "sender node"),
     "clustering": (Clustering, "columns centers distinctness per_cluster arrays details"),
 }
 _TAGS = {kind: tag for tag, (kind, _) in SCHEMA.items()}

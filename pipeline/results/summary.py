@@ -56,7 +56,7 @@ def _dominant_feature(job: Job, model: Model) -> dict[str, Any] | None:
 
     data = model.dataset(job)
     size = min(VARIANCE_SAMPLE_NODES, VARIANCE_SAMPLE_VALUES // model.features.count)
-    shares = data.remember("variance-shares", lambda: variance_shares(data.sample(size)["coordinates"]))
+    shares = data.remember("variance-shares", lambda: variance_shares(data.sample(size).coordinates))
     top = int(np.argmax(shares))
     if shares[top] < DOMINANT_SHARE:
         return None

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from functools import cache
+from operator import methodcaller
+from typing import Any, get_origin, get_type_hints
 
 import numpy as np
 
 from peakscale.algorithms.arrays import Array
+from peakscale.algorithms.records import Record
 from peakscale.pipeline.storage.store import Stored
-
-Record = TypeVar("Record", bound=tuple[Any, ...])
 
 
 def is_record(value: Any) -> bool:
@@ -36,9 +37,35 @@ def leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
+@cache
+def _inner_kinds(kind: Any) -> dict[str, Any]:
+    """For each field of a kind of record: the kind of record that it holds, or None."""
+    hinted = {name: get_origin(hint) or hint for name, hint in get_type_hints(kind).items()}
+    return {name: inner if hasattr(inner, "_fields") else None for name, inner in hinted.items()}
+
+
 def as_record(kind: type[Record], entries: Any) -> Record:
     """A record of those entries of a dict, or of a column of dicts, that it has fields for."""
-    return kind(*(entries[name] for name in kind._fields))  # type: ignore[attr-defined]
+    inners = _inner_kinds(kind).items()
+    return kind(*(as_record(inner, entries[name]) if inner else entries[name] for name, inner in inners))
+
+
+def as_fields(value: Any) -> dict[str, Any]:
+    """An array, a dict or a record as one flat dict. Records within a record must not share a name."""
+    if not is_record(value):
+        return value if isinstance(value, dict) else {"value": value}
+    fields: dict[str, Any] = {}
+    for name, item in value._asdict().items():
+        fields |= as_fields(item) if is_record(item) else {name: item}
+    return fields
+
+
+def from_fields(kind: Any, fields: dict[str, Any]) -> Any:
+    """The value of this type that `as_fields` flattened."""
+    if not hasattr(kind, "_fields"):
+        return fields if kind is dict else fields["value"]
+    inners = _inner_kinds(kind).items()
+    return kind(*(from_fields(inner, fields) if inner else fields[name] for name, inner in inners))
 
 
 class Deferred:
@@ -127,11 +154,22 @@ class Column(Parted):
         return np.sum(self.collect(), axis=0)
 
 
-class Spent(Column):
-    """A step's last use of a column, and of all else in its files: each goes once its task is on record."""
+def totals(columns: Record) -> Record:
+    """The `total` of each column of a record."""
+    return map_leaves(Column.total, columns)
 
-    def __init__(self, column: Column) -> None:
-        super().__init__(column.parts, column.key, column.hold, column.entry_holds)
+
+class Spent(Column):
+    """A step's last use of a column or a record of them, and of all else in their files.
+
+    Each file goes once its task is on record.
+    """
+
+    def __init__(self, spent: Column | tuple[Any, ...]) -> None:
+        self._columns = columns = list(leaves(spent))  # They hold their files until then.
+        parts = [map_leaves(methodcaller("part", index), spent) for index in range(len(columns[0]))]
+        hold = next((column.hold for column in columns if column.hold.pinned[0]), columns[0].hold)
+        super().__init__(parts, "+".join(column.key for column in columns), hold)
 
 
 def _concatenate(parts: list[Any]) -> Any:

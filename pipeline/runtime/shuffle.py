@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from peakscale.algorithms.arrays import Array, Arrays, Ints
-from peakscale.pipeline.runtime.columns import Hold, Parted
+from peakscale.algorithms.records import Record
+from peakscale.pipeline.runtime.columns import Hold, Parted, as_fields, from_fields
 from peakscale.pipeline.storage.store import ArrayWriter, Store, Stored, checksum
 
 BATCH_BYTES = 64 << 20
@@ -27,9 +28,12 @@ class Outgoing:
     """
 
     to: Ints
-    fields: Arrays
+    fields: Any  # An array, a dict or a record.
     pick: Ints | None = None
     kept: Any = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.fields = as_fields(self.fields)
 
     def keeping(self, kept: Any) -> Outgoing:
         return replace(self, kept=kept)
@@ -148,6 +152,15 @@ class Received:
             order = np.argsort(records["sender"], kind="stable")
             return {name: np.take(array, order, axis=0) for name, array in records.items()}
         return records
+
+    def read_as(self, kind: type[Record]) -> Record:
+        return from_fields(kind, self.read())
+
+    def read_after(self, own: Any) -> Any:
+        """The task's own array, dict or record, with what it was sent at the end of each field."""
+        sent = self.read()
+        fields = {name: np.concatenate([values, sent.pop(name)]) for name, values in as_fields(own).items()}
+        return from_fields(type(own), fields)
 
     def batches(self) -> Iterator[Arrays]:
         """The records in batches of bounded size: at least one, which may be empty."""

@@ -10,7 +10,14 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Array, Arrays, Floats, Ints, RowIds
 from peakscale.algorithms.errors import InputError
-from peakscale.algorithms.geometry.sampling import highest, priorities
+from peakscale.algorithms.geometry.sampling import (
+    Drawn,
+    NodeSample,
+    draw_limits,
+    draw_nodes,
+    keep_highest,
+)
+from peakscale.algorithms.neighbors.parents import Parents
 from peakscale.pipeline.options import DEFAULT_NEIGHBORS, MAX_NEIGHBORS
 from peakscale.pipeline.runtime.columns import Column, Each
 from peakscale.pipeline.runtime.job import Job
@@ -82,12 +89,12 @@ class Dataset:
                 self.graphs[key] = build_graph(self.job, self.points, max(k, DEFAULT_NEIGHBORS))
         return self.graphs[key]
 
-    def around(self, graph: Graph, columns: Column | dict[str, Column]) -> Any:
-        """As a task's argument: each column by slot, so that `values[neighbors]` works."""
+    def around(self, graph: Graph, columns: Column | tuple[Column, ...]) -> Any:
+        """As a task's argument: a column, or a record of them, by slot, so that `values[neighbors]` works."""
         return exchange.exchange(self.job, graph.subscriptions, columns)
 
-    def parents(self, graph: Graph, density: Column, exact: bool = True) -> Column:
-        """The "parent" and "delta" of each node: its nearest denser node, and how far that is."""
+    def parents(self, graph: Graph, density: Column, exact: bool = True) -> Parents[Column]:
+        """Each node's nearest denser node, and how far that is."""
         with self.job.progress.stage("delta"):
             return find_parents(self.job, self.points, graph, density, exact)
 
@@ -97,37 +104,19 @@ class Dataset:
     def lookup(self, column: Column, nodes: Column) -> Column:
         return exchange.lookup(self.job, self.points.starts, column, nodes)
 
-    def take(self, columns: dict[str, Column], nodes: Ints) -> Arrays:
+    def take(self, nodes: Ints, *columns: Column) -> list[Array]:
         return exchange.take(self.job, self.points.starts, columns, nodes)
 
-    def sample(self, size: int) -> Arrays:
-        """Up to `size` nodes on the client, in random order, whatever the sharding.
-
-        Gives their "nodes", "rows" and "coordinates", and "weights" that estimate sums over all the rows.
-        """
-        points = self.points
-        totals = self.job.map(np.sum, points.weights).gather()
-        shares = np.maximum(totals / totals.sum(), points.rows.sizes() / points.n_nodes)
-        # Far more than a shard's share, and yet the client's load does not grow with the shards.
-        limits = Each(np.minimum(size + 1, 4 * size * shares + 256).astype(int).tolist(), key=str(size))
-        offered = self.job.map(
-            _offer_nodes, points.rows, points.weights, points.first_nodes, limits, self.seed
-        ).gather()
-        best = highest(offered["priorities"], size + 1)
-        threshold = offered["priorities"][best[size]] if len(best) > size else 0.0
-        nodes = offered["nodes"][best[:size]]
-        sample = self.take(
-            {"rows": points.rows, "coordinates": points.coordinates, "weights": points.weights}, nodes
-        )
-        return sample | {"nodes": nodes, "weights": np.maximum(sample["weights"], threshold)}
+    def sample(self, size: int) -> NodeSample:
+        """Up to `size` nodes on the client, in random order, whatever the sharding."""
+        job, points = self.job, self.points
+        totals = job.map(np.sum, points.weights).gather()
+        limits = Each(draw_limits(totals, points.rows.sizes(), size).tolist(), key=str(size))
+        drawn = job.map(draw_nodes, points.rows, points.weights, points.first_nodes, limits, self.seed)
+        nodes, least_weight = keep_highest(drawn.gather_as(Drawn), size)
+        rows, coordinates, weights = self.take(nodes, points.rows, points.coordinates, points.weights)
+        return NodeSample(nodes, rows, coordinates, np.maximum(weights, least_weight))
 
 
 def graph_key(k: int) -> str:
     return f"graph-{max(k, DEFAULT_NEIGHBORS)}"
-
-
-def _offer_nodes(rows: RowIds, weights: Floats, first_node: int, limit: int, seed: int) -> dict[str, Array]:
-    drawn = priorities(rows, weights, seed)
-    best = highest(drawn, limit)
-    best = best[weights[best] > 0]
-    return {"nodes": best + first_node, "priorities": drawn[best]}

@@ -2,159 +2,115 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Generic, NamedTuple
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Arrays, Bools, Floats, Ints, RowIds
-from peakscale.algorithms.geometry.partition import border_queries
+from peakscale.algorithms.arrays import Array, Arrays, Floats, Ints
+from peakscale.algorithms.geometry.partition import Partition
 from peakscale.algorithms.neighbors import is_exact, nearest_denser
-from peakscale.algorithms.neighbors.lists import first_denser
-from peakscale.pipeline.runtime.columns import Column
+from peakscale.algorithms.neighbors.lists import Lists, node_ids
+from peakscale.algorithms.neighbors.parents import (
+    ParentOffers,
+    ParentQueries,
+    Parents,
+    Tops,
+    farthest_from_top,
+    listed_parents,
+    nearest_offered,
+    top_node,
+    where_to_ask,
+)
+from peakscale.algorithms.records import Held, first_rows
+from peakscale.pipeline.runtime.columns import Column, as_record
 from peakscale.pipeline.runtime.job import Job, Outgoing
 from peakscale.pipeline.runtime.shuffle import Received
 from peakscale.pipeline.stages.exchange import exchange
-from peakscale.pipeline.stages.graph import Graph, node_ids
+from peakscale.pipeline.stages.graph import Graph
 from peakscale.pipeline.stages.shard import Points
 
 
-def find_parents(job: Job, points: Points, graph: Graph, density: Column, exact: bool = True) -> Column:
-    """Per node: "parent", the id of its nearest denser node, and "delta", the distance to it.
+class _Ranks(NamedTuple, Generic[Held]):
+    """What decides which of two nodes is the denser."""
 
-    `density` is float64, and of equally dense nodes the one with the lower row is the denser.
-    The densest node's parent is -1, and its delta is its largest distance.
+    density: Held
+    rows: Held
+
+
+class _AtHome(NamedTuple, Generic[Held]):
+    """What a shard finds by itself. Its peaks are the nodes that another shard may better."""
+
+    parents: Parents[Held]
+    peaks: ParentOffers
+    farthest: Held
+
+
+def find_parents(
+    job: Job, points: Points, graph: Graph, density: Column, exact: bool = True
+) -> Parents[Column]:
+    """`density` is float64.
+
     Without `exact`, a job whose lists are approximate asks only the shards likely to hold the nearest.
     """
     assert points.engine is not None
-    around = exchange(job, graph.subscriptions, {"density": density, "rows": points.rows})
-    lists = {"neighbors": graph.neighbors, "distances": graph.distances, "ghosts": graph.ghosts}
+    ranks = _Ranks(density, points.rows)
+    around = exchange(job, graph.subscriptions, ranks)
     shard = (points.index, points.coordinates, points.first_nodes)
     exact = exact or is_exact(points.engine, points.n_nodes)
-    tops = job.map(_top_node, density, points.rows, points.coordinates, points.shard_numbers).gather()
-    local, queries = job.send(
-        _search_home, lists, around, *shard, points.partition, points.shard_numbers, tops, exact
+    tops = job.map(top_node, density, points.rows, points.coordinates, points.shard_numbers).gather_as(Tops)
+    kept, queries = job.send(
+        _search_home, graph.lists, around, *shard, points.partition, points.shard_numbers, tops, exact
     )
-    _, offers = job.send(_answer_queries, queries, density, points.rows, *shard, exact)
+    _, offers = job.send(_answer_queries, queries, ranks, *shard, exact)
     del queries, around
-    return job.map(_merge_offers, local, offers, float(max(local["farthest"].collect())))
-
-
-def _top_node(density: Floats, rows: RowIds, points: Floats, shard: int) -> Arrays:
-    """The shard's densest node, unless the shard is empty."""
-    highest = np.flatnonzero(density == density.max(initial=-np.inf))
-    top = highest[np.argsort(rows[highest])[:1]]
-    return {
-        "point": points[top],
-        "row": rows[top],
-        "density": density[top],
-        "shard": np.full(len(top), shard),
-    }
+    home: _AtHome[Column] = kept.split(_AtHome)
+    return job.map(_merge_offers, home, offers, float(max(home.farthest.collect()))).split(Parents)
 
 
 def _search_home(
-    lists: Arrays,
-    around: Arrays,
+    lists: Lists[Array],
+    around: _Ranks[Array],
     index: Arrays,
     points: Floats,
     first_node: int,
-    partition: Arrays | None,
+    partition: Partition | None,
     shard: int,
-    tops: Arrays,
+    tops: Tops,
     exact: bool,
 ) -> Outgoing:
-    n_own, density, rows = len(points), around["density"], around["rows"]
-    places = np.empty(n_own, np.int32)
-    first_denser(lists["neighbors"], density, rows, places)
-    nodes = np.arange(n_own)
-    slots, delta = lists["neighbors"][nodes, places], lists["distances"][nodes, places]
-    peaks = np.flatnonzero(places < 0)
-    queries = {"point": points[peaks], "row": rows[peaks], "density": density[peaks]}
-    anywhere = np.full(len(peaks), np.inf)
-    slots[peaks], delta[peaks] = nearest_denser(
-        index,
-        points,
-        rows[:n_own],
-        density[:n_own],
-        queries["point"],
-        rows[peaks],
-        density[peaks],
-        anywhere,
-        exact,
-    )
-    radii = delta[peaks].astype(np.float64)
+    n_own, (density, rows) = len(points), around
+    slots, delta, peaks = listed_parents(lists, density, rows)
+    queries = ParentQueries(points[peaks], rows[peaks], density[peaks], np.full(len(peaks), np.inf), peaks)
+    slots[peaks], delta[peaks] = _search(index, points, first_rows(around, n_own), queries, exact)
+    queries = queries._replace(radius=delta[peaks].astype(np.float64))
     asking = to = np.empty(0, np.int32)
     if partition is not None:
-        asking, to = _where_to_ask(partition, shard, queries, radii, tops, exact)
-    kept = {
-        "parent": node_ids(slots, lists["ghosts"], first_node, n_own),
-        "delta": delta,
-        "farthest": _farthest(points, tops["point"][np.lexsort((tops["row"], -tops["density"]))[:1]]),
-        "peaks": {"target": peaks, "row": rows[slots[peaks]]},
-    }
-    return Outgoing(to, queries | {"radius": radii, "target": peaks}, pick=asking).keeping(kept)
+        asking, to = where_to_ask(partition, shard, queries, tops, exact)
+    parent = node_ids(slots, lists.ghosts, first_node, n_own)
+    offers = ParentOffers(peaks, parent[peaks], rows[slots[peaks]], delta[peaks])
+    home = _AtHome(Parents(parent, delta), offers, np.array(farthest_from_top(points, tops)))
+    return Outgoing(to, queries, pick=asking, kept=home)
 
 
-def _where_to_ask(
-    partition: Arrays, shard: int, queries: Arrays, radii: Floats, tops: Arrays, exact: bool
-) -> tuple[Ints, Ints]:
-    """(query, shard) pairs. The shard's own top need look no farther than the nearest denser top."""
-    n_shards = len(partition["offsets"]) + 1
-    certain, radii = [], radii.copy()
-    for query in np.flatnonzero(np.isinf(radii)):
-        denser = np.flatnonzero(_outranks(tops, queries["density"][query], queries["row"][query]))
-        lengths = np.linalg.norm(tops["point"][denser].astype(np.float64) - queries["point"][query], axis=1)
-        radii[query] = lengths.min() * (1 + 1e-4) + 1e-18 if len(denser) else 0
-        certain += [query * n_shards + tops["shard"][denser[lengths.argmin()]]] if len(denser) else []
-    asking, to = border_queries(partition, shard, queries["point"], radii, exact)
-    asking, to = np.divmod(np.union1d(asking * n_shards + to, np.array(certain, np.int64)), n_shards)
-    ceilings = np.full(n_shards, -np.inf)
-    ceilings[tops["shard"]] = tops["density"]
-    hopeful = ceilings[to] >= queries["density"][asking]
-    return asking[hopeful], to[hopeful].astype(np.int32)
-
-
-def _outranks(nodes: Arrays, density: float, row: int) -> Bools:
-    return (nodes["density"] > density) | ((nodes["density"] == density) & (nodes["row"] < row))
+def _search(
+    index: Arrays, points: Floats, ranks: _Ranks[Array], queries: ParentQueries, exact: bool
+) -> tuple[Ints, Floats]:
+    asked = queries.point, queries.row, queries.density, queries.radius
+    return nearest_denser(index, points, ranks.rows, ranks.density, *asked, exact)
 
 
 def _answer_queries(
-    received: Received,
-    density: Floats,
-    rows: RowIds,
-    index: Arrays,
-    points: Floats,
-    first_node: int,
-    exact: bool,
+    received: Received, ranks: _Ranks[Array], index: Arrays, points: Floats, first_node: int, exact: bool
 ) -> Outgoing:
     answers = []
-    for queries in received.batches():
-        asked = queries["point"], queries["row"], queries["density"], queries["radius"], exact
-        found, distances = nearest_denser(index, points, rows, density, *asked)
-        answers.append(
-            [values[found >= 0] for values in (queries["sender"], queries["target"], found, distances)]
-        )
+    for batch in received.batches():
+        queries = as_record(ParentQueries, batch)
+        found, distances = _search(index, points, ranks, queries, exact)
+        answers.append([values[found >= 0] for values in (batch["sender"], queries.target, found, distances)])
     to, targets, found, distances = map(np.concatenate, zip(*answers, strict=True))
-    offers = {"parent": found.astype(np.int64) + first_node, "row": rows[found]}
-    return Outgoing(to, offers | {"target": targets, "delta": distances})
+    parents = found.astype(np.int64) + first_node
+    return Outgoing(to, ParentOffers(targets, parents, ranks.rows[found], distances))
 
 
-def _merge_offers(local: dict[str, Any], received: Received, farthest: float) -> Arrays:
-    parent, delta, peaks = local["parent"].copy(), local["delta"].copy(), local["peaks"]
-    own = peaks | {"parent": parent[peaks["target"]], "delta": delta[peaks["target"]]}
-    outside = received.read()
-    offers = {name: np.concatenate([values, outside[name]]) for name, values in own.items()}
-    order = np.lexsort((offers["row"], offers["delta"], offers["target"]))
-    best = order[np.diff(offers["target"][order], prepend=-1) > 0]
-    parent[offers["target"][best]] = offers["parent"][best]
-    delta[offers["target"][best]] = offers["delta"][best]
-    delta[parent < 0] = farthest
-    return {"parent": parent, "delta": delta}
-
-
-def _farthest(points: Floats, top: Floats) -> float:
-    largest = 0.0
-    step = max(1, (1 << 17) // points.shape[1])
-    for start in range(0, len(points), step):
-        offsets = points[start : start + step] - top
-        largest = max(largest, float(np.einsum("ij,ij->i", offsets, offsets).max()))
-    return largest**0.5
+def _merge_offers(home: _AtHome[Array], received: Received, farthest: float) -> Parents[Array]:
+    return nearest_offered(home.parents, received.read_after(home.peaks), farthest)

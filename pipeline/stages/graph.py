@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
-from peakscale.algorithms.geometry.partition import border_queries
+from peakscale.algorithms.arrays import Array, Arrays, Floats, Ints, RowIds
+from peakscale.algorithms.geometry.partition import Partition, border_queries
 from peakscale.algorithms.geometry.sampling import stratified_positions
 from peakscale.algorithms.neighbors import is_exact, search, self_neighbors
 from peakscale.algorithms.neighbors.cells import Meeting, spans_abroad
-from peakscale.algorithms.neighbors.lists import distinct, insert_offers, share_found
+from peakscale.algorithms.neighbors.lists import (
+    Lists,
+    Offers,
+    merge_offers,
+    share_found,
+)
+from peakscale.algorithms.records import Held
 from peakscale.pipeline.runtime.columns import Column, Spent
 from peakscale.pipeline.runtime.job import Job, Outgoing
 from peakscale.pipeline.runtime.shuffle import Received
-from peakscale.pipeline.stages.exchange import id_dtype, subscribe, take
+from peakscale.pipeline.stages.exchange import Subscriptions, id_dtype, subscribe, take
 from peakscale.pipeline.stages.shard import Points
 
 RECALL_SAMPLE = 200
@@ -37,13 +43,25 @@ class Graph:
     neighbors: Column
     distances: Column
     ghosts: Column  # Their ids, ascending.
-    subscriptions: Column
+    subscriptions: Subscriptions[Column]
     recall: float | None = None  # None where the lists were not measured.
 
+    @property
+    def lists(self) -> Lists[Column]:
+        return Lists(self.neighbors, self.distances, self.ghosts)
 
-def node_ids(slots: Ints, ghosts: RowIds, first_node: int, n_own: int) -> RowIds:
-    """Slots as node ids; -1 stays."""
-    return np.concatenate([np.arange(first_node, first_node + n_own), ghosts, [-1]])[slots]
+
+class _HomeLists(NamedTuple, Generic[Held]):
+    """Lists of a shard's own nodes alone, and the distance at which each ends."""
+
+    neighbors: Held
+    distances: Held
+    radii: Held
+
+
+class _Found(NamedTuple):
+    query: Ints
+    distance: Floats
 
 
 def build_graph(job: Job, points: Points, k: int) -> Graph:
@@ -53,39 +71,40 @@ def build_graph(job: Job, points: Points, k: int) -> Graph:
     ids = id_dtype(points.origin.layout.n_rows)
     local, queries = job.send(_search_home, *shard, k, points.partition, points.shard_numbers, exact, ids)
     if points.partition is None:
-        merged = local
+        lists = local.split(Lists)
     else:
+        home: _HomeLists[Column] = local.split(_HomeLists)
         if exact:
             own, offers = job.send(_answer_queries, queries, *shard, points.first_nodes, k, ids)
         else:
             own, offers = job.send(
-                _meet, queries, *shard, local["radii"], points.starts, points.shard_numbers, k, ids
+                _meet, queries, *shard, home.radii, points.starts, points.shard_numbers, k, ids
             )
         del queries
-        merged = job.map(_merge_offers, Spent(local), points.rows, offers, None if exact else Spent(own))
-        del own, offers
+        visitors = None if exact else Spent(own.split(Offers))
+        lists = job.map(_merge_offers, Spent(home), points.rows, offers, visitors).split(Lists)
+        del own, offers, home, visitors
     del local
-    subscriptions = subscribe(job, points.starts, merged["ghosts"])
-    recall = 1.0 if exact else _measure_recall(job, points, merged["distances"])
-    return Graph(k, merged["neighbors"], merged["distances"], merged["ghosts"], subscriptions, recall)
+    subscriptions = subscribe(job, points.starts, lists.ghosts)
+    recall = 1.0 if exact else _measure_recall(job, points, lists.distances)
+    return Graph(k, lists.neighbors, lists.distances, lists.ghosts, subscriptions, recall)
 
 
 def _measure_recall(job: Job, points: Points, distances: Column) -> float:
     """The share of a sample's true neighbours that its lists hold."""
     nodes = stratified_positions(points.n_nodes, RECALL_SAMPLE, 0)
-    sample = take(job, points.starts, {"points": points.coordinates, "distances": distances}, nodes)
-    listed = sample["distances"]
+    queries, listed = take(job, points.starts, [points.coordinates, distances], nodes)
     shard = (points.index, points.coordinates, points.rows)
     # One more than a list holds, as each node finds itself.
-    true = job.map(_search_exactly, *shard, sample["points"], listed[:, -1], listed.shape[1] + 1).gather()
-    return share_found(listed, true["query"], true["distance"])
+    true = job.map(_search_exactly, *shard, queries, listed[:, -1], listed.shape[1] + 1).gather_as(_Found)
+    return share_found(listed, true.query, true.distance)
 
 
 def _search_exactly(
     index: Arrays, points: Floats, rows: RowIds, queries: Floats, radii: Floats, k: int
-) -> Arrays:
+) -> _Found:
     found, distances = search(index, points, rows, queries, k, radii, exact=True)
-    return {"query": np.nonzero(found >= 0)[0], "distance": distances[found >= 0]}
+    return _Found(np.nonzero(found >= 0)[0], distances[found >= 0])
 
 
 def _search_home(
@@ -93,29 +112,27 @@ def _search_home(
     points: Floats,
     rows: RowIds,
     k: int,
-    partition: Arrays | None,
+    partition: Partition | None,
     shard: int,
     exact: bool,
     ids: Any,
 ) -> Outgoing:
     neighbors, distances = self_neighbors(index, points, rows, k, exact)
-    lists = {"neighbors": neighbors, "distances": distances}
     if partition is None:
-        return Outgoing(np.empty(0, np.int32), {"node": rows[:0]}, kept=lists | {"ghosts": rows[:0]})
+        return Outgoing(np.empty(0, np.int32), {"node": rows[:0]}, kept=Lists(neighbors, distances, rows[:0]))
     radii = distances[:, -1].copy()
     asking, to = border_queries(partition, shard, points, radii, exact, mutual=True)
     fields = {"point": points, "radius": radii, "node": np.arange(len(points), dtype=np.int32)}
     if not exact:
         fields |= {"span": spans_abroad(index, radii) if len(points) else radii, "row": rows.astype(ids)}
-    return Outgoing(to, fields, pick=asking, kept=lists | {"radii": radii})
+    return Outgoing(to, fields, pick=asking, kept=_HomeLists(neighbors, distances, radii))
 
 
 def _offers(answers: list[Any], rows: RowIds, first_node: int, ids: Any) -> Outgoing:
     """Each answer holds the shards and nodes that asked, the nodes found, and the distances."""
     blank = [np.empty(0, dtype) for dtype in (np.int32, np.int32, np.int32, np.float32)]
     to, targets, found, distances = map(np.concatenate, zip(blank, *answers, strict=True))
-    offers = {"node": found.astype(ids) + first_node, "row": rows.astype(ids)[found]}
-    return Outgoing(to, offers | {"target": targets, "distance": distances})
+    return Outgoing(to, Offers(found.astype(ids) + first_node, rows.astype(ids)[found], targets, distances))
 
 
 def _answer_queries(
@@ -160,20 +177,12 @@ def _meet(
         targets, turns, distances = meeting.own_finds()
         del meeting
     nodes, their_rows = np.concatenate(visitors).take(turns, axis=0).T
-    own = {"node": nodes.copy(), "row": their_rows.copy(), "target": targets, "distance": distances}
+    own = Offers(nodes.copy(), their_rows.copy(), targets, distances)
     return _offers(answers, rows, int(starts[shard]), ids).keeping(own)
 
 
-def _merge_offers(lists: Arrays, rows: RowIds, received: Received, own: Arrays | None) -> Arrays:
-    offers = received.read()
-    if own is not None:
-        offers = {name: np.concatenate([values, offers.pop(name)]) for name, values in own.items()}
-    # Each offer has a slot of its own until it is known which are kept.
-    slots = np.arange(len(rows), len(rows) + len(offers["row"]), dtype=np.int32)
-    slot_rows = np.concatenate([rows, offers.pop("row")])
-    neighbors, distances = lists["neighbors"].copy(), lists["distances"].copy()
-    insert_offers(neighbors, distances, slot_rows, offers["target"], slots, offers["distance"])
-    outside = np.flatnonzero(neighbors >= len(rows))
-    ghosts, places = distinct(offers["node"][neighbors.take(outside) - len(rows)])
-    neighbors.put(outside, places + len(rows))
-    return {"neighbors": neighbors, "distances": distances, "ghosts": ghosts}
+def _merge_offers(
+    home: _HomeLists[Array], rows: RowIds, received: Received, own: Offers | None
+) -> Lists[Array]:
+    offers = received.read_as(Offers) if own is None else received.read_after(own)
+    return merge_offers(home.neighbors, home.distances, rows, offers)

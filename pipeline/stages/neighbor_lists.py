@@ -7,7 +7,7 @@ import numpy as np
 from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.geometry.space import Space
-from peakscale.algorithms.neighbors.lists import distinct, tidy_lists
+from peakscale.algorithms.neighbors.lists import Lists, Slots, as_slots, tidy_lists
 from peakscale.pipeline.runtime.columns import Column, Each
 from peakscale.pipeline.stages.dataset import Dataset
 from peakscale.pipeline.stages.exchange import exchange, subscribe
@@ -37,27 +37,20 @@ def graph_from_lists(data: Dataset, indices: Ints, width: int) -> Graph:
         )
     ids = job.map(_own_ids, points.rows, points.first_nodes)
     node_of_row = np.append(unfold(job, points.origin, {"node": ids})["node"].gather(), -1)
-    slots = job.map(_as_slots, Each([node_of_row[indices[rows]] for rows in points.rows.collect()]), ids)
-    subscriptions = subscribe(job, points.starts, slots["ghosts"])
+    listed = Each([node_of_row[indices[rows]] for rows in points.rows.collect()])
+    slots: Slots[Column] = job.map(as_slots, listed, points.first_nodes).split(Slots)
+    subscriptions = subscribe(job, points.starts, slots.ghosts)
     around = [exchange(job, subscriptions, column) for column in (points.coordinates, points.rows)]
-    lists = job.map(tidy_lists, slots["neighbors"], *around, width)
-    if job.map(_count_lonely, lists["neighbors"]).total() and points.n_nodes > 1:
+    lists: Lists[Column] = job.map(tidy_lists, slots, *around, width).split(Lists)
+    if job.map(_count_lonely, lists.neighbors).total() and points.n_nodes > 1:
         raise InputError(
             "in the graph, some row has no neighbour that differs from it. Give more neighbours."
         )
-    return Graph(width, lists["neighbors"], lists["distances"], slots["ghosts"], subscriptions)
+    return Graph(width, lists.neighbors, lists.distances, lists.ghosts, subscriptions)
 
 
 def _own_ids(rows: RowIds, first_node: int) -> RowIds:
     return np.arange(first_node, first_node + len(rows))
-
-
-def _as_slots(nodes: RowIds, own: RowIds) -> Arrays:
-    slots = np.where(nodes < 0, -1, nodes - own[:1].sum())
-    outside = (nodes >= 0) & ((slots < 0) | (slots >= len(own)))
-    ghosts, places = distinct(nodes[outside])
-    slots[outside] = places + len(own)
-    return {"neighbors": slots.astype(np.int32), "ghosts": ghosts}
 
 
 def _count_lonely(neighbors: Ints) -> int:

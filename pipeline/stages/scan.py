@@ -5,14 +5,15 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Generic, NamedTuple
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Floats, Ints, RowIds
+from peakscale.algorithms.arrays import Array, Floats, Ints, RowIds
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.geometry.sampling import stratified_positions
 from peakscale.algorithms.geometry.space import Space, deviations, fault_in, moments, survey, working_width
+from peakscale.algorithms.records import Held
 from peakscale.pipeline.options import MAX_FEATURES, Settings
 from peakscale.pipeline.runtime.columns import Column, Each, part_numbers
 from peakscale.pipeline.runtime.job import Job
@@ -59,6 +60,20 @@ class Blocks:
         return int(self.values.sizes().sum())
 
 
+class _Survey(NamedTuple, Generic[Held]):
+    """What is small about a block."""
+
+    usable: Held
+    piece: Held
+    low: Held
+    high: Held
+
+
+class _Scanned(NamedTuple, Generic[Held]):
+    values: Held
+    survey: _Survey[Held]
+
+
 def starts_of(sizes: Ints) -> RowIds:
     """Where each part starts, and then where the last one ends."""
     return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
@@ -98,21 +113,22 @@ def scan(job: Job, source: Source, settings: Settings) -> Blocks:
     skip = settings.invalid_rows == "skip"
     numbers = part_numbers(len(source.pieces))
     rows = block_rows(source.n_features)
-    scanned = job.map(_scan_piece, Each(source.pieces), numbers, rows, settings.metric, skip, advice)
-    if len(scanned) == 0:
+    parts = job.map(_scan_piece, Each(source.pieces), numbers, rows, settings.metric, skip, advice)
+    if len(parts) == 0:
         raise InputError("the input has no rows.")
-    if not scanned["values"].sizes().any():
+    scanned: _Scanned[Column] = parts.split(_Scanned)
+    if not scanned.values.sizes().any():
         raise InputError("every row of the input has an invalid feature.")
     # Copies, so that these small columns do not keep the blocks' files.
-    small = job.map(dict, {name: scanned[name] for name in ("low", "high", "usable", "piece")})
-    low, high = (np.stack(small[name].collect()) for name in ("low", "high"))
-    layout = Layout(small["usable"], small["piece"].gather(), len(source.pieces))
-    return Blocks(scanned["values"], layout, low.min(axis=0), high.max(axis=0))
+    small: _Survey[Column] = job.map(_Survey, *scanned.survey).split(_Survey)
+    low, high = np.stack(small.low.collect()), np.stack(small.high.collect())
+    layout = Layout(small.usable, small.piece.gather(), len(source.pieces))
+    return Blocks(scanned.values, layout, low.min(axis=0), high.max(axis=0))
 
 
 def _scan_piece(
     piece: Piece, number: int, max_rows: int, metric: str, skip: bool, advice: str
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[_Scanned[Array]]:
     offset = 0
     for values in piece.features(max_rows):
         usable, low, high = survey(values, metric)
@@ -125,7 +141,7 @@ def _scan_piece(
                 )
             values = values[usable]
         if len(usable):
-            yield {"values": values, "usable": usable, "piece": number, "low": low, "high": high}
+            yield _Scanned(values, _Survey(usable, np.array(number), low, high))
         offset += len(usable)
 
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
 from peakscale.algorithms.arrays import Array, Arrays, Bools, Floats, Ints, RowIds
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.geometry.fold import fold
-from peakscale.algorithms.geometry.partition import build_partition, home_shards
+from peakscale.algorithms.geometry.partition import Partition, build_partition, home_shards
 from peakscale.algorithms.geometry.space import Space, working_dtype
 from peakscale.algorithms.neighbors import build_index, choose_engine
+from peakscale.algorithms.records import Held
 from peakscale.pipeline.options import Settings
 from peakscale.pipeline.runtime.columns import Column, Each, Spent, part_numbers
 from peakscale.pipeline.runtime.job import Job, Outgoing
@@ -29,13 +30,21 @@ LEAST_SAMPLE_ROWS_PER_SHARD = 256
 SAMPLE_BYTES = 64 << 20
 
 
+class Members(NamedTuple, Generic[Held]):
+    """The groups that a shard received, and the place of the node that each became."""
+
+    block: Held
+    group: Held
+    node: Held
+
+
 @dataclass
 class Origin:
     """The way back from points to input rows. Equal rows of one block travel as one group."""
 
     layout: Layout
     groups: Column  # Per block: each usable row's group.
-    members: Column  # Per shard: the "block", "group" and "node" of each group that it received.
+    members: Members[Column]
 
 
 @dataclass
@@ -43,7 +52,7 @@ class Points:
     """The distinct rows, called nodes, by shard. A node's id is its place in all the shards end to end."""
 
     space: Space
-    partition: Arrays | None  # None for a single shard.
+    partition: Partition | None  # None for a single shard.
     origin: Origin
     coordinates: Column
     rows: Column  # The first input row of each node. Ties break by it, since it ignores the sharding.
@@ -79,6 +88,17 @@ class Points:
         return Each(self.starts[:-1].tolist())
 
 
+class _Shard(NamedTuple, Generic[Held]):
+    """A shard's part of `Points`."""
+
+    coordinates: Held
+    rows: Held
+    counts: Held
+    weights: Held
+    members: Members[Held]
+    search_index: Any  # The engine's own arrays, if there is one.
+
+
 def default_shard_rows(n_rows: int, width: int) -> int:
     """From the data's shape alone, so that the labels do not depend on the machine."""
     if n_rows <= ONE_SHARD_ROWS and n_rows * width * 4 <= SHARD_BYTES:
@@ -94,7 +114,7 @@ def count_shards(n_rows: float, shard_rows: int) -> int:
     return count
 
 
-def plan_partition(job: Job, blocks: Blocks, space: Space, shard_rows: int, seed: int) -> Arrays | None:
+def plan_partition(job: Job, blocks: Blocks, space: Space, shard_rows: int, seed: int) -> Partition | None:
     n_shards = count_shards(blocks.n_usable, shard_rows)
     if n_shards == 1:
         return None
@@ -115,7 +135,7 @@ def shard(
     job: Job,
     blocks: Blocks,
     space: Space,
-    partition: Arrays | None,
+    partition: Partition | None,
     engine: str | None = None,
     seed: int = 0,
     weights: Floats | None = None,
@@ -127,7 +147,7 @@ def shard(
     """
     starts = blocks.layout.starts
     block_weights = None if weights is None else Each(np.split(weights, starts[1:-1]))
-    n_shards = 1 if partition is None else len(partition["offsets"]) + 1
+    n_shards = 1 if partition is None else partition.n_shards
     arguments = (
         Spent(blocks.values),
         blocks.layout.usable,
@@ -137,23 +157,24 @@ def shard(
         partition,
         copies,
     )
-    routed, shuffled = job.send(_route, *arguments, boxes=n_shards)
-    nodes = job.map(_settle, shuffled, copies, engine, seed)
-    origin = Origin(blocks.layout, routed["groups"], nodes["members"])
-    return Points(space, partition, origin, **_node_columns(nodes, engine))
+    groups, shuffled = job.send(_route, *arguments, boxes=n_shards)
+    nodes = job.map(_settle, shuffled, copies, engine, seed).split(_Shard)
+    return _as_points(nodes, space, partition, Origin(blocks.layout, groups, nodes.members), engine)
 
 
 def indexed(job: Job, points: Points, engine: str, seed: int) -> Points:
     """Points that were sharded with no engine, as they would be with one."""
-    columns = {name: getattr(points, name) for name in ("coordinates", "rows", "counts", "weights")}
-    nodes = job.map(_arrange, columns, points.origin.members, engine, seed)
-    origin, space = replace(points.origin, members=nodes["members"]), replace(points.space, double=False)
-    return replace(points, origin=origin, space=space, **_node_columns(nodes, engine))
+    plain = _Shard(points.coordinates, points.rows, points.counts, points.weights, points.origin.members, {})
+    nodes = job.map(_arrange, plain, engine, seed).split(_Shard)
+    origin, space = replace(points.origin, members=nodes.members), replace(points.space, double=False)
+    return _as_points(nodes, space, points.partition, origin, engine)
 
 
-def _node_columns(nodes: Column, engine: str | None) -> dict[str, Any]:
-    columns = {name: nodes[name] for name in ("coordinates", "rows", "counts", "weights")}
-    return columns | {"engine": engine, "index": nodes["index"] if engine else None}
+def _as_points(
+    nodes: _Shard[Column], space: Space, partition: Partition | None, origin: Origin, engine: str | None
+) -> Points:
+    columns = nodes.coordinates, nodes.rows, nodes.counts, nodes.weights
+    return Points(space, partition, origin, *columns, engine, nodes.search_index if engine else None)
 
 
 def _route(
@@ -162,7 +183,7 @@ def _route(
     start: int,
     weights: Floats | None,
     space: Space,
-    partition: Arrays | None,
+    partition: Partition | None,
     copies: int,
 ) -> Outgoing:
     points = space.place(values)
@@ -178,46 +199,32 @@ def _route(
     if weights is not None:
         fields["weight"] = np.bincount(groups, weights[usable])
     homes = np.zeros(len(points), np.int32) if partition is None else home_shards(partition, points)
-    return Outgoing(homes, fields, kept={"groups": groups})
+    return Outgoing(homes, fields, kept=groups)
 
 
-def _settle(received: Received, copies: int, engine: str | None, seed: int) -> dict[str, Any]:
+def _settle(received: Received, copies: int, engine: str | None, seed: int) -> _Shard[Array]:
     # Blocks are in input order, so the shard's rows are too, however the input was split.
     records = received.read()
     points = records.pop("point")
     firsts, nodes = fold(points, copies)
     counts = np.bincount(nodes, records["count"]).astype(np.float64)
-    columns = {
-        "coordinates": points if len(firsts) == len(points) else np.take(points, firsts, axis=0),
-        "rows": records["row"][firsts],
-        "counts": counts.astype(np.int64),
-        "weights": np.bincount(nodes, records["weight"]).astype(np.float64)
-        if "weight" in records
-        else counts,
-    }
-    del points
-    members = {"block": records["sender"], "group": records["group"], "node": nodes}
-    return (
-        _arrange(columns, members, engine, seed, overwrite=True) if engine else columns | {"members": members}
-    )
+    weights = np.bincount(nodes, records["weight"]).astype(np.float64) if "weight" in records else counts
+    if len(firsts) < len(points):
+        points = np.take(points, firsts, axis=0)
+    members = Members(records["sender"], records["group"], nodes)
+    settled = _Shard(points, records["row"][firsts], counts.astype(np.int64), weights, members, {})
+    return _arrange(settled, engine, seed, overwrite=True) if engine else settled
 
 
-def _arrange(
-    columns: Arrays, members: Arrays, engine: str, seed: int, overwrite: bool = False
-) -> dict[str, Any]:
+def _arrange(nodes: _Shard[Array], engine: str, seed: int, overwrite: bool = False) -> _Shard[Array]:
     """Keep the nodes in their index's order: near nodes are then near in memory, for every later stage."""
-    points = columns["coordinates"].astype(working_dtype(columns["coordinates"].shape[1]), copy=False)
-    order, points, index = build_index(points, engine, seed, columns["rows"], overwrite)
+    points = nodes.coordinates.astype(working_dtype(nodes.coordinates.shape[1]), copy=False)
+    order, points, index = build_index(points, engine, seed, nodes.rows, overwrite)
     places = np.empty(len(order), np.int32)
     places[order] = np.arange(len(order), dtype=np.int32)
-    arranged = {
-        name: np.take(array, order, axis=0) for name, array in columns.items() if name != "coordinates"
-    }
-    return arranged | {
-        "coordinates": points,
-        "index": index,
-        "members": members | {"node": places[members["node"]]},
-    }
+    members = nodes.members._replace(node=places[nodes.members.node])
+    rows, counts, weights = (values.take(order) for values in (nodes.rows, nodes.counts, nodes.weights))
+    return _Shard(points, rows, counts, weights, members, index)
 
 
 def unfold(job: Job, origin: Origin, columns: dict[str, Column]) -> Column:
@@ -226,9 +233,9 @@ def unfold(job: Job, origin: Origin, columns: dict[str, Column]) -> Column:
     return job.map(in_block_order, shuffled, origin.groups)
 
 
-def _return_values(columns: Arrays, members: Arrays) -> Outgoing:
-    fields = {name: np.take(array, members["node"], axis=0) for name, array in columns.items()}
-    return Outgoing(members["block"], fields | {"place": members["group"]})
+def _return_values(columns: Arrays, members: Members[Array]) -> Outgoing:
+    fields = {name: np.take(array, members.node, axis=0) for name, array in columns.items()}
+    return Outgoing(members.block, fields | {"place": members.group})
 
 
 def in_block_order(received: Received, groups: Ints | None = None) -> dict[str, Array]:

@@ -1,23 +1,27 @@
 """Rounds of merging on the workers, until what is left of the basin graph fits the client.
 
-A group keeps the id and the shard of the basin that the others joined; their rows of the table become zeros.
-The sharding does not affect a sum: groups are added in the order of their peaks, and boundaries are stored
-with 32 bits to spare, so that theirs are exact unless the terms differ a billionfold.
+A group keeps the id and the shard of the basin that the others joined.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Arrays, Floats, Ints
-from peakscale.algorithms.auto import merging
-from peakscale.algorithms.auto.basins import order_by
-from peakscale.algorithms.auto.merging import NODES, PEAK_ROW, TIE_BREAK
-from peakscale.algorithms.neighbors.lists import distinct
-from peakscale.pipeline.runtime.columns import Column, Spent, part_numbers
+from peakscale.algorithms.arrays import Array, Ints
+from peakscale.algorithms.auto import rounds
+from peakscale.algorithms.auto.groups import (
+    Boundaries,
+    Crossed,
+    Groups,
+)
+from peakscale.algorithms.auto.merging import Profiles
+from peakscale.algorithms.auto.rounds import Borders, Joiners, Leftovers, MoveOffers
+from peakscale.algorithms.neighbors.pointers import Walk
+from peakscale.algorithms.records import Held, take_rows
+from peakscale.pipeline.runtime.columns import Column, Each, Spent, part_numbers
 from peakscale.pipeline.runtime.job import Fused, Job, Outgoing
 from peakscale.pipeline.runtime.shuffle import Received, Shuffle
 from peakscale.pipeline.stages.exchange import arrive, id_dtype, owners, reply, request, set_out
@@ -28,20 +32,34 @@ MOST_BOUNDARIES = 2_000_000
 STALLED = 0.9  # A round that leaves this share of the groups has met too many distinct ones.
 
 
-class Tables(NamedTuple):
-    """Each shard's `_state`, and its requests for the groups that its boundaries name."""
+class State(NamedTuple, Generic[Held]):
+    """What a shard holds between rounds."""
 
-    state: Column
+    groups: Groups
+    live: Held  # The place of each group among the shard's basins.
+    roots: Held  # The group of each of those basins.
+    borders: Borders
+    n_boundaries: Held
+
+
+class Tables(NamedTuple):
+    """Each shard's state, and its requests for the groups that its boundaries name."""
+
+    state: State[Column]
     requests: Shuffle
+
+
+class _Moves(NamedTuple, Generic[Held]):
+    walk: Walk[Held]
+    crossed: Crossed
 
 
 @dataclass
 class Leaves:
     """The groups that reach the client, in the order of their peaks' rows."""
 
-    groups: Floats
-    ends: Ints
-    boundaries: Floats
+    groups: Groups
+    boundaries: Boundaries
     starts: Ints  # The id of each shard's first basin.
     of_basin: Column
     merged_depth: float  # Above 0 if distinct clusters had to merge, since there were too many.
@@ -50,150 +68,108 @@ class Leaves:
 def coarsen(job: Job, tables: Tables, n_nodes: int, dimension: float) -> Leaves:
     state, requests = tables
     del tables  # Each round's state is the largest thing that a job keeps.
-    starts, shards = starts_of(state["groups"].sizes()), part_numbers(len(state))
+    starts, shards = starts_of(state.live.sizes()), part_numbers(len(state.live))
     n_groups, limit = int(starts[-1]), 0.0
-    while n_groups > MOST_LEAVES or state["links"]["ends"].sizes().sum() > MOST_BOUNDARIES:
+    while n_groups > MOST_LEAVES or state.n_boundaries.total() > MOST_BOUNDARIES:
         state, requests = _merge_round(job, state, requests, starts, limit, n_nodes, dimension)
-        before, n_groups = n_groups, int(state["live"].sizes().sum())
+        before, n_groups = n_groups, int(state.live.sizes().sum())
         if n_groups > max(MOST_LEAVES, STALLED * before) or n_groups == before:
             limit = 2 * limit + 0.25
 
-    left = job.map(_leftovers, state, starts, shards).gather()
-    by_row = np.argsort(left["groups"][:, PEAK_ROW])
-    numbers = np.argsort(by_row)
-    # The graph is connected, so its ends name every group that is left.
-    ends, summed = merging.contract(distinct(left["ends"])[1], _widen(left["boundaries"]), numbers, n_groups)
-    order = order_by(ends[:, 1], n_groups)
-    of_basin = job.map(_number_leaves, state["roots"], left["ids"], numbers.astype(np.int32))
-    return Leaves(
-        left["groups"][by_row],
-        ends.take(order, axis=0),
-        summed.take(order, axis=0),
-        starts,
-        of_basin,
-        limit,
-    )
+    left = job.map(_leftovers, state, starts, shards).gather_as(Leftovers)
+    groups, boundaries, numbers = rounds.as_leaves(left)
+    of_basin = job.map(rounds.number_leaves, state.roots, left.ids, numbers)
+    return Leaves(groups, boundaries, starts, of_basin, limit)
 
 
 def _merge_round(
-    job: Job, state: Column, requests: Shuffle, starts: Ints, limit: float, n_nodes: int, dimension: float
-) -> tuple[Column, Shuffle]:
-    links, shard = state["links"], (starts, part_numbers(len(state)))
-    profiles = Fused(_profiles, state["groups"], state["live"], *shard, n_nodes, dimension)
-    _, offers = job.send(_offer_moves, links, reply(job, requests, profiles), starts, dimension, limit)
-    moves, shuffled = job.send(_pick_moves, offers, state["roots"], *shard)
-    roots = arrive(job, starts, moves, shuffled)
-    moved, members = job.send(_send_members, state["groups"], state["live"], moves["crossed"], roots, starts)
-    del offers, moves, shuffled, roots
-    named_roots = reply(job, requests, moved["roots"])
-    _, boundaries = job.send(_send_boundaries, links, named_roots, *shard)
-    return job.send(_absorb, members, boundaries, Spent(links), named_roots, moved["roots"], *shard)
+    job: Job,
+    state: State[Column],
+    requests: Shuffle,
+    starts: Ints,
+    limit: float,
+    n_nodes: int,
+    dimension: float,
+) -> Tables:
+    borders, shard = state.borders, (starts, part_numbers(len(state.live)))
+    n_basins = Each(np.diff(starts).tolist())
+    profiles = Fused(rounds.profile_basins, state.groups, state.live, n_basins, n_nodes, dimension)
+    _, offers = job.send(
+        _offer_moves, borders, reply(job, requests, profiles, Profiles), starts, dimension, limit
+    )
+    kept, shuffled = job.send(_pick_moves, offers, state.roots, *shard)
+    moves = kept.split(_Moves)
+    reached = arrive(job, starts, moves.walk, shuffled)
+    roots, joiners = job.send(_send_joiners, state.groups, state.live, moves.crossed, reached, starts)
+    del offers, kept, moves, shuffled, reached
+    named_roots = reply(job, requests, roots)
+    _, boundaries = job.send(_send_boundaries, borders, named_roots, *shard)
+    kept, requests = job.send(_absorb, joiners, boundaries, Spent(borders), named_roots, roots, *shard)
+    return Tables(kept.split(State), requests)
 
 
-def _state(groups: Floats, links: Arrays, roots: Ints, starts: Ints) -> Outgoing:
-    """The "ends" of its links are places in "named", so that a group with many is looked up once."""
-    live = np.flatnonzero(groups[:, NODES])
-    outgoing = request(links["named"], starts)
-    return outgoing.keeping({"groups": groups[live], "live": live, "roots": roots, "links": links})
+def _state(by_basin: Groups, borders: Borders, roots: Ints, starts: Ints) -> Outgoing:
+    live = np.flatnonzero(by_basin.nodes)
+    state = State(take_rows(by_basin, live), live, roots, borders, np.array(len(borders.halved.ends)))
+    return request(borders.named, starts).keeping(state)
 
 
-def _halve(values: Floats) -> Ints:
-    """The upper half of each float64: all of its range and six digits, for the table that fills the disk."""
-    return np.right_shift(values.view(np.uint64), 32, out=np.empty(values.shape, np.uint32), casting="unsafe")
+def first_state(groups: Groups, boundaries: Boundaries, named: Ints, starts: Ints, shard: int) -> Outgoing:
+    borders = Borders(named, rounds.halve(boundaries))
+    return _state(groups, borders, np.arange(starts[shard], starts[shard + 1]), starts)
 
 
-def _widen(halves: Ints) -> Floats:
-    return np.left_shift(halves, 32, dtype=np.uint64).view(np.float64)
-
-
-def first_state(tables: Arrays, named: Ints, starts: Ints, shard: int) -> Outgoing:
-    links = {"named": named, "ends": tables["ends"], "boundaries": _halve(tables["boundaries"])}
-    return _state(tables["groups"], links, np.arange(starts[shard], starts[shard + 1]), starts)
-
-
-def _profiles(groups: Floats, live: Ints, starts: Ints, shard: int, n_nodes: int, dimension: float) -> Floats:
-    known = merging.profile(groups, n_nodes, dimension)
-    profiles = np.zeros((starts[shard + 1] - starts[shard], known.shape[1]))
-    profiles[live] = known
-    return profiles
-
-
-def _offer_moves(links: Arrays, profiles: Floats, starts: Ints, dimension: float, limit: float) -> Outgoing:
-    choices = merging.choose(links["ends"], _widen(links["boundaries"]), profiles, dimension, limit)
-    group = links["named"][choices.group]
-    offers = {
-        "group": group,
-        "to": np.where(choices.is_smaller, links["named"][choices.other], group),
-        "cost": choices.cost,
-        "tie_break": profiles[choices.other, TIE_BREAK],
-        "crossed": _widen(links["boundaries"][choices.boundary, :2]) * choices.is_smaller[:, None],
-    }
-    return Outgoing(owners(starts, group), offers)
+def _offer_moves(
+    borders: Borders, profiles: Profiles, starts: Ints, dimension: float, limit: float
+) -> Outgoing:
+    offers = rounds.offer_moves(borders, profiles, dimension, limit)
+    return Outgoing(owners(starts, offers.group), offers)
 
 
 def _pick_moves(received: Received, roots: Ints, starts: Ints, shard: int) -> Outgoing:
-    offers = received.read()
-    order = np.lexsort((offers["tie_break"], offers["cost"], offers["group"]))
-    best = order[np.diff(offers["group"][order], prepend=-1) > 0]
-    to, crossed, places = roots.copy(), np.zeros((len(roots), 2)), offers["group"][best] - starts[shard]
-    to[places], crossed[places] = offers["to"][best], offers["crossed"][best]
+    to, crossed = rounds.pick_moves(received.read_as(MoveOffers), roots, starts[shard])
     started = set_out(to, starts, shard)
-    return started.keeping(started.kept | {"crossed": crossed})
+    return started.keeping(_Moves(started.kept, crossed))
 
 
-def _send_members(groups: Floats, live: Ints, crossed: Floats, roots: Ints, starts: Ints) -> Outgoing:
-    members = {"root": roots[live], "group": groups, "crossed": crossed[live]}
-    return Outgoing(owners(starts, roots[live]), members, kept={"roots": roots})
+def _send_joiners(groups: Groups, live: Ints, crossed: Crossed, roots: Ints, starts: Ints) -> Outgoing:
+    joiners = Joiners(roots[live], groups, take_rows(crossed, live))
+    return Outgoing(owners(starts, joiners.root), joiners, kept=roots)
 
 
-def _keepers(ends: Ints, roots: Ints, starts: Ints) -> Ints:
+def _keepers(borders: Borders, roots: Ints, starts: Ints) -> Ints:
     """The shard that will keep each boundary, or -1 if both its sides have joined one group."""
-    keepers = np.empty(len(ends), np.int32)
-    merging.deal_boundaries(ends, roots, owners(starts, roots), keepers)
+    keepers = np.empty(len(borders.halved.ends), np.int32)
+    rounds.deal_boundaries(borders.halved.ends, roots, owners(starts, roots), keepers)
     return keepers
 
 
-def _send_boundaries(links: Arrays, roots: Ints, starts: Ints, shard: int) -> Outgoing:
-    keepers = _keepers(links["ends"], roots, starts)
-    leaving = np.flatnonzero((keepers >= 0) & (keepers != shard))
-    ends = roots.astype(id_dtype(starts[-1])).take(links["ends"].take(leaving, axis=0))
-    return Outgoing(keepers[leaving], {"ends": ends, "boundary": links["boundaries"].take(leaving, axis=0)})
+def _send_boundaries(borders: Borders, roots: Ints, starts: Ints, shard: int) -> Outgoing:
+    keepers = _keepers(borders, roots, starts)
+    places = np.flatnonzero((keepers >= 0) & (keepers != shard))
+    leaving = take_rows(borders.halved, places)
+    ends = roots.astype(id_dtype(starts[-1])).take(leaving.ends)
+    return Outgoing(keepers[places], leaving._replace(ends=ends))
 
 
 def _absorb(
-    members: Received,
-    received: Received,
-    links: Arrays,
+    joiners: Received,
+    arrived: Received,
+    borders: Borders,
     named_roots: Ints,
     roots: Ints,
     starts: Ints,
     shard: int,
 ) -> Outgoing:
-    joined = members.read()
-    order = np.argsort(joined["group"][:, PEAK_ROW])
-    into = joined["root"][order] - starts[shard]
-    groups = merging.pool(joined["group"][order], joined["crossed"][order], into, len(roots))
-
-    staying = np.flatnonzero(_keepers(links["ends"], named_roots, starts) == shard)
-    arrived = received.read()
-    named, places = distinct(np.append(named_roots, arrived.pop("ends")))
-    ends = np.concatenate(
-        [places.take(links["ends"].take(staying, axis=0)), places[len(named_roots) :].reshape(-1, 2)]
+    groups = rounds.pool_joiners(joiners.read_as(Joiners), starts[shard], len(roots))
+    borders = rounds.join_borders(
+        take_rows(borders.halved, np.flatnonzero(_keepers(borders, named_roots, starts) == shard)),
+        named_roots,
+        arrived.read_as(Boundaries),
     )
-    boundaries = np.concatenate([links["boundaries"].take(staying, axis=0), arrived.pop("boundary")])
-    del staying, places, arrived
-    ends, boundaries = merging.contract(ends, _widen(boundaries), np.arange(len(named)), len(named))
-    used, ends = distinct(ends)
-    return _state(
-        groups, {"named": named[used], "ends": ends, "boundaries": _halve(boundaries)}, roots, starts
-    )
+    return _state(groups, borders, roots, starts)
 
 
-def _leftovers(state: dict[str, Any], starts: Ints, shard: int) -> Arrays:
-    links = state["links"]
-    left = {"ends": links["named"].take(links["ends"]), "boundaries": links["boundaries"]}
-    return left | {"groups": state["groups"], "ids": state["live"] + starts[shard]}
-
-
-def _number_leaves(roots: Ints, ids: Ints, numbers: Ints) -> Ints:
-    return numbers[np.searchsorted(ids, roots)]
+def _leftovers(state: State[Array], starts: Ints, shard: int) -> Leftovers:
+    named, halved = state.borders
+    return Leftovers(state.live + starts[shard], state.groups, halved._replace(ends=named.take(halved.ends)))

@@ -95,10 +95,10 @@ def fit(data: Dataset, options: AmmfDsdOptions) -> Clustering:
 
 def _draw_landmarks(data: Dataset, count: int) -> Landmarks:
     sample = data.sample(count)
-    order = np.argsort(sample["rows"])
-    nodes, coordinates = sample["nodes"][order], sample["coordinates"][order]
-    counts = data.take({"counts": data.points.counts}, nodes)["counts"]
-    return Landmarks(nodes, coordinates, sample["weights"][order], counts, pair_distances(coordinates))
+    order = np.argsort(sample.rows)
+    nodes, coordinates = sample.nodes[order], sample.coordinates[order]
+    [counts] = data.take(nodes, data.points.counts)
+    return Landmarks(nodes, coordinates, sample.weights[order], counts, pair_distances(coordinates))
 
 
 def _affinity_count(distances: Floats, seed: int) -> int:
@@ -122,7 +122,7 @@ def _rates(data: Dataset, graph: Graph, landmarks: Landmarks, options: AmmfDsdOp
         lengths = [1.0]
     else:
         k = options.n_neighbors
-        in_graph = data.take({"distances": graph.distances}, landmarks.nodes)["distances"][:, :k]
+        in_graph = data.take(landmarks.nodes, graph.distances)[0][:, :k]
         lengths = [_typical(in_graph) / STEEP]
         if not options.n_clusters:
             lengths.append(_typical(np.sort(landmarks.distances, axis=1)[:, 1 : k + 1]) / GENTLE)

@@ -101,7 +101,7 @@ def _sample(data: Dataset, count: int) -> Sample:
     affordable = max(2 * count, SAMPLE_VALUES // data.points.width)
     size = min(max(SAMPLE_NODES, SAMPLE_NODES_PER_CLUSTER * count), affordable)
     drawn = data.sample(size)
-    points, weights = drawn["coordinates"], drawn["weights"]
+    points, weights = drawn.coordinates, drawn.weights
     if len(points) == size:
         return Sample(points, weights, weights.min(), partial=True)
     order = np.lexsort(points.T)  # These are all the rows, and so their order need not matter.

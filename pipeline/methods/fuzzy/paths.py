@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Arrays, Bools, Floats, Ints, RowIds
+from peakscale.algorithms.arrays import Array, Arrays, Bools, Floats, Ints, RowIds
 from peakscale.algorithms.fuzzy.cmeans import rank_centers
 from peakscale.algorithms.fuzzy.paths import NO_SOURCE, crossings, edges_of_lists, relax
 from peakscale.pipeline.runtime.columns import Column
 from peakscale.pipeline.runtime.job import Outgoing
 from peakscale.pipeline.runtime.shuffle import Received
 from peakscale.pipeline.stages.dataset import Dataset
-from peakscale.pipeline.stages.exchange import owners
+from peakscale.pipeline.stages.exchange import Subscriptions, owners
 from peakscale.pipeline.stages.graph import Graph
 
 
@@ -77,7 +77,7 @@ def _search(
     k: int,
     rate: float,
     ghosts: RowIds,
-    subscriptions: Arrays,
+    subscriptions: Subscriptions[Array],
     first_node: int,
     starts: RowIds,
 ) -> Outgoing:
@@ -93,10 +93,10 @@ def _search(
     changed: Bools = (spans != heard_spans) | (sources != heard_sources)
     # An owner passes on what it hears. No one repeats to an owner what it said itself.
     changed[active[active < n_own]] = True
-    subscribed, outside = changed[subscriptions["node"]], np.flatnonzero(changed[n_own:])
-    own = subscriptions["node"][subscribed].astype(np.int64)
+    subscribed, outside = changed[subscriptions.node], np.flatnonzero(changed[n_own:])
+    own = subscriptions.node[subscribed].astype(np.int64)
     slots = np.concatenate([own, outside + n_own])
-    to = np.concatenate([subscriptions["sender"][subscribed], owners(starts, ghosts[outside])])
+    to = np.concatenate([subscriptions.sender[subscribed], owners(starts, ghosts[outside])])
     fields = {
         "node": np.append(own + first_node, ghosts[outside]),
         "span": spans[slots],

@@ -26,7 +26,7 @@ def fit(data: Dataset, options: AdpcOptions) -> Clustering:
     graph, count = data.graph(options.n_neighbors or DEFAULT_NEIGHBORS), options.n_clusters
     density = shared_neighbor_density(data, graph, options.n_neighbors or suited_neighbors(data, graph))
     parents = nearest_denser(data, graph, density)
-    peaks = rank_peaks(data, graph, density, parents["parent"], parents["delta"], count)
+    peaks = rank_peaks(data, graph, density, parents.parent, parents.delta, count)
     n_candidates = max(count_candidates(peaks), count or 0)
     if options.separation is not None:
         seeds = _each_alone(peaks, _far_apart(peaks, n_candidates, options.separation))

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Arrays, Bools, Floats, Ints, RowIds
+from peakscale.algorithms.arrays import Array, Arrays, Bools, Floats, Ints, RowIds
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.geometry.space import Space
 from peakscale.algorithms.neighbors import is_exact
+from peakscale.algorithms.neighbors.parents import Parents
+from peakscale.algorithms.neighbors.pointers import cut_at
 from peakscale.algorithms.peaks import valleys
 from peakscale.algorithms.peaks.gamma import knee, min_max, power_to_half
 from peakscale.pipeline.methods.peaks.density import (
@@ -25,6 +27,7 @@ from peakscale.pipeline.options import MAX_CLUSTERS
 from peakscale.pipeline.runtime.columns import Column, Each
 from peakscale.pipeline.stages.dataset import Dataset
 from peakscale.pipeline.stages.graph import Graph
+from peakscale.pipeline.stages.shard import Members
 
 MAX_CANDIDATES = 1024
 LEAST_CURVE = 16
@@ -55,13 +58,13 @@ class Peaks:
     def take(self, nodes: RowIds) -> Arrays:
         points = self.data.points
         columns = {"density": self.density.values, "row": points.rows, "point": points.coordinates}
-        return self.data.take(columns, nodes)
+        return dict(zip(columns, self.data.take(nodes, *columns.values()), strict=True))
 
 
-def nearest_denser(data: Dataset, graph: Graph, density: Density) -> Column:
+def nearest_denser(data: Dataset, graph: Graph, density: Density) -> Parents[Column]:
     """An approximate list can miss the nearest denser node, so none is used if all pairs are affordable."""
 
-    def search() -> Column:
+    def search() -> Parents[Column]:
         points = data.points
         are_true = graph.recall == 1 and is_exact(str(points.engine), points.n_nodes)
         if are_true or max(density.n_sources, count_sources(data)) < points.n_nodes:
@@ -122,14 +125,8 @@ def assign_to_parents(peaks: Peaks, centers: RowIds) -> Column:
     if densest not in centers:  # It has no denser node to follow, so it joins the nearest centre.
         points = peaks.take(np.append(centers, densest))["point"]
         adopter = int(np.argmin(np.linalg.norm(points[:-1] - points[-1], axis=1)))
-    roots = data.follow(data.job.map(_cut_at, peaks.parent, data.points.first_nodes, centers))
+    roots = data.follow(data.job.map(cut_at, peaks.parent, data.points.first_nodes, centers))
     return data.job.map(places_in, roots, centers, adopter)
-
-
-def _cut_at(parents: RowIds, first_node: int, centers: RowIds) -> RowIds:
-    cut = parents.copy()
-    cut[centers[(centers >= first_node) & (centers < first_node + len(cut))] - first_node] = -1
-    return cut
 
 
 def places_in(nodes: RowIds, centers: RowIds, absent: int) -> Ints:
@@ -180,10 +177,10 @@ def centers_above(peaks: Peaks, min_density: float | None, min_delta: float | No
     if count > MAX_CLUSTERS:
         raise InputError(f"{count:,} rows pass min_density and min_delta, and the limit is {MAX_CLUSTERS:,}.")
     if count == 0:
-        best = data.take({"density": peaks.density.values, "delta": peaks.delta}, peaks.top["node"][:1])
+        density, delta = data.take(peaks.top["node"][:1], peaks.density.values, peaks.delta)
         raise InputError(
-            f"no row passes min_density and min_delta: the highest density is {best['density'][0]:.6g}, "
-            f"and the largest delta {points.space.to_metric(best['delta'])[0]:.6g}."
+            f"no row passes min_density and min_delta: the highest density is {density[0]:.6g}, "
+            f"and the largest delta {points.space.to_metric(delta)[0]:.6g}."
         )
     passed = found.gather()
     return passed["node"][np.argsort(passed["row"])]
@@ -224,7 +221,7 @@ def _find_groups(usable: Bools, groups: Ints, start: int, block: int, rows: RowI
     return {"row": here + start, "key": block << 32 | groups[np.cumsum(usable)[here] - 1].astype(np.int64)}
 
 
-def _find_nodes(members: Arrays, first_node: int, wanted: Ints) -> Arrays:
-    keys = members["block"].astype(np.int64) << 32 | members["group"]
+def _find_nodes(members: Members[Array], first_node: int, wanted: Ints) -> Arrays:
+    keys = members.block.astype(np.int64) << 32 | members.group
     found = places_in(keys, wanted, -1) >= 0
-    return {"key": keys[found], "node": members["node"][found].astype(np.int64) + first_node}
+    return {"key": keys[found], "node": members.node[found].astype(np.int64) + first_node}

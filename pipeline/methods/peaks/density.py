@@ -158,9 +158,13 @@ def count_sources(data: Dataset, asked: int | None = None) -> int:
 
 def draw_sources(data: Dataset, size: int, columns: Mapping[str, Column | None]) -> Arrays:
     """A weighted sample of nodes, in random order, with their values in those columns that exist."""
-    sample = data.sample(size)
+    sample = data.sample(size)._asdict()
     present = {name: column for name, column in columns.items() if column is not None}
-    return sample | data.take(present, sample["nodes"]) if present else sample
+    return (
+        sample | dict(zip(present, data.take(sample["nodes"], *present.values()), strict=True))
+        if present
+        else sample
+    )
 
 
 def in_tiles(sources: Arrays) -> Arrays:

@@ -24,7 +24,7 @@ def fit(data: Dataset, options: DpcOptions) -> Clustering:
     graph = data.graph(options.n_neighbors or DEFAULT_NEIGHBORS)
     density = measure_density(data, graph, options)
     parents = nearest_denser(data, graph, density)
-    peaks = rank_peaks(data, graph, density, parents["parent"], parents["delta"], options.n_clusters)
+    peaks = rank_peaks(data, graph, density, parents.parent, parents.delta, options.n_clusters)
     if given is not None:
         centers = given
     elif options.min_density is not None or options.min_delta is not None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from peakscale.algorithms.arrays import Arrays, Floats
+from peakscale.algorithms.neighbors.parents import Parents
 from peakscale.algorithms.peaks.pair_sums import nearest_lower, self_tuned
 from peakscale.pipeline.methods.fuzzy import fcm
 from peakscale.pipeline.methods.fuzzy.fcm import predict
@@ -32,7 +33,7 @@ def fit(data: Dataset, options: DpcFcmOptions) -> Clustering:
     density = measure_density(data, graph, options, scales, f"tuned-{options.scale_neighbor}")
     parents = nearest_denser(data, graph, density)
     delta = data.remember(f"{density.key}-delta", lambda: _tuned_delta(data, density, parents, scales))
-    peaks = rank_peaks(data, graph, density, parents["parent"], delta, options.n_clusters)
+    peaks = rank_peaks(data, graph, density, parents.parent, delta, options.n_clusters)
     seeds = peaks.take(best_peaks(peaks, options.n_clusters))
     found = fcm.iterate(data, seeds["point"], options)
     return replace(
@@ -50,7 +51,7 @@ def _local_scales(distances: Floats, neighbor: int) -> Floats:
     return np.where(np.isinf(nearest), 0, nearest).max(axis=1).astype(np.float64)
 
 
-def _tuned_delta(data: Dataset, density: Density, parents: Column, scales: Column) -> Column:
+def _tuned_delta(data: Dataset, density: Density, parents: Parents[Column], scales: Column) -> Column:
     """The self-tuned distance is no metric, so no index can search it.
 
     While all pairs are affordable it is searched in full. Beyond that it is measured to the nearest denser
@@ -61,8 +62,8 @@ def _tuned_delta(data: Dataset, density: Density, parents: Column, scales: Colum
         columns = {"scales": scales, "density": density.values}
         everything = in_tiles(draw_sources(data, data.points.n_nodes, columns))
         everything["rank"] = np.argsort(np.lexsort((everything["rows"], -everything["density"])))
-    ends = scales, data.lookup(scales, parents["parent"])
-    return data.job.map(_measure_delta, parents["delta"], *ends, everything, data.points.first_nodes)
+    ends = scales, data.lookup(scales, parents.parent)
+    return data.job.map(_measure_delta, parents.delta, *ends, everything, data.points.first_nodes)
 
 
 def _measure_delta(

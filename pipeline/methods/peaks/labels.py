@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from peakscale.algorithms.arrays import Arrays, Bools, Floats, Ints, RowIds
-from peakscale.algorithms.neighbors.lists import distinct
+from peakscale.algorithms.neighbors.lists import distinct, node_ids
 from peakscale.algorithms.peaks import valleys
 from peakscale.algorithms.peaks.pair_sums import tagged, weight_within
 from peakscale.algorithms.peaks.votes import denser_neighbors, vote
@@ -16,7 +16,6 @@ from peakscale.pipeline.methods.peaks.density import as_tagged, draw_sources, in
 from peakscale.pipeline.runtime.columns import Column
 from peakscale.pipeline.stages.dataset import Clustering
 from peakscale.pipeline.stages.exchange import exchange, subscribe
-from peakscale.pipeline.stages.graph import node_ids
 
 WITHIN_ROUNDING = 1 - 1e-6  # The lists' distances are float32.
 
@@ -144,7 +143,7 @@ def describe(peaks: Peaks, clusters: Column, centers: RowIds, halo: bool, **deta
     """Strength is a node's density over its centre's, and distinctness how far its border is below that."""
     data, density = peaks.data, peaks.density
     borders = border_densities(peaks, clusters, len(centers))
-    heights = np.maximum(data.take({"density": density.values}, centers)["density"], np.finfo(float).tiny)
+    heights = np.maximum(data.take(centers, density.values)[0], np.finfo(float).tiny)
     rated = data.job.map(_rate, clusters, density.values, heights, borders * halo)
     columns = {"cluster": clusters, "is_noise": rated["is_noise"], "strength": rated["strength"]}
     return Clustering(

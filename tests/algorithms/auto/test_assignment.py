@@ -17,4 +17,4 @@ def test_a_node_joins_the_nearest_leaf_of_the_cluster_that_it_is_linked_to_most(
 
     moved = moved_rows(leaves[:50], voted, counts)
     gains = np.bincount(voted, counts, 9) - np.bincount(leaves[:50], counts, 9)
-    np.testing.assert_array_equal(np.bincount(moved["leaf"], moved["gain"], 9), gains)
+    np.testing.assert_array_equal(np.bincount(moved.leaf, moved.rows, 9), gains)

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from peakscale.algorithms.auto import basins
+from peakscale.algorithms.auto.tallies import UNIT, OwnLinks, sum_tallies, tally_links
+from peakscale.algorithms.records import concatenated
 
 
 def lists_of(points, k):
@@ -14,7 +16,7 @@ def lists_of(points, k):
 def weighed():
     lists, distances = lists_of(np.random.default_rng(0).random((80, 2)), 7)
     lists[3, 4:], distances[3, 4:] = -1, np.inf
-    spacing = basins.measure_lists(distances, 7)["spacing"]
+    spacing = basins.measure_lists(distances, 7).spacing
     affinities = np.zeros(lists.shape, np.float32)
     basins.weigh_links(lists, distances, spacing, np.zeros(81, np.uint8), affinities)
     return lists, distances, spacing, affinities
@@ -24,7 +26,7 @@ def weighed():
 def test_dimension_is_that_of_the_data_and_not_of_its_columns(dimension):
     rng = np.random.default_rng(0)
     points = rng.random((800, dimension)) @ np.linalg.qr(rng.standard_normal((9, dimension)))[0].T
-    sums = basins.measure_lists(lists_of(points, 15)[1], 15)["sums"]
+    sums = basins.measure_lists(lists_of(points, 15)[1], 15).sums
     assert basins.texture_from(sums, 9) == pytest.approx((dimension, 0), rel=0.15, abs=1e-4)
 
 
@@ -51,13 +53,14 @@ def test_a_node_follows_the_first_denser_of_its_strongest_links(weighed):
 def test_tallies_sum_the_links_of_each_pair(weighed):
     lists, _, spacing, affinities = weighed
     of_node, levels, counts = np.arange(80) % 6, -np.log(spacing), np.arange(80)
-    pairs, tallies = basins.tally_links(lists, affinities, levels, counts, of_node, 6, np.arange(80))
-    pairs, tallies = basins.sum_tallies(np.tile(pairs, (2, 1)), np.tile(tallies, (2, 1)), 6)
-    assert tallies[:, basins.TALLY_LINKS].sum() == 2 * (lists >= 0).sum()
-    for (home, other), (links, affinity, level, rows) in zip(pairs, tallies / 2, strict=True):
+    once = tally_links(OwnLinks(lists, affinities, counts), levels, of_node, 6, np.arange(80))
+    twice = sum_tallies(concatenated([once, once]), 6)
+    assert twice.links.sum() == 2 * (lists >= 0).sum()
+    for (home, other), *sums in zip(*twice, strict=True):
+        links, affinity, level, rows = np.divide(sums, 2)
         chosen = (of_node[:, None] == home) & (of_node[lists] == other) & (lists >= 0)
         middles = (levels[:, None] + levels[lists]) / 2
         assert links == chosen.sum()
-        assert affinity / basins.UNIT == pytest.approx(affinities[chosen].sum(), abs=1e-5)
-        assert level / basins.UNIT == pytest.approx((affinities * middles)[chosen].sum(), abs=1e-4)
+        assert affinity / UNIT == pytest.approx(affinities[chosen].sum(), abs=1e-5)
+        assert level / UNIT == pytest.approx((affinities * middles)[chosen].sum(), abs=1e-4)
         assert rows == (home == other) * counts[of_node == home].sum()

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from peakscale.algorithms.auto import lifetimes
+from peakscale.algorithms.auto.merging import Merges
 
 
 def best_splits(edges, leaves, freed_at, ends, heights, shares):
@@ -38,7 +39,7 @@ def test_the_lasting_splits_are_the_best_pruning(seed, n_leaves, highest):
 
 def stands(depths, chance, sizes=None):
     ends = np.column_stack([np.arange(len(depths)), np.arange(len(depths)) + 1])
-    merges = {"ends": ends, "depth": np.array(depths, float), "chance": np.full(len(depths), chance)}
+    merges = Merges(ends, np.array(depths, float), np.ones(len(depths)), np.full(len(depths), chance))
     return lifetimes.standing_splits(merges, np.array(sizes or [1.0] * (len(depths) + 1))).tolist()
 
 

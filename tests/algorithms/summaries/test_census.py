@@ -2,6 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from peakscale.algorithms.records import concatenated
 from peakscale.algorithms.summaries.census import EXEMPLARS, count_shard, merge_counts
 
 
@@ -21,7 +22,7 @@ def test_any_split_gives_the_plain_counts(seed, n_shards):
     )
     columns = (clusters, noise, scores, gaps, counts, rows)
     tables = [count_shard(*(column[homes == shard] for column in columns), 6) for shard in range(n_shards)]
-    census = merge_counts({name: np.concatenate([table[name] for table in tables]) for name in tables[0]}, 6)
+    census = merge_counts(concatenated(tables), 6)
     for cluster in range(6):
         own = clusters == cluster
         best = rows[own][np.lexsort((rows[own], -scores[own]))][:EXEMPLARS].tolist()

@@ -30,8 +30,8 @@ def test_groups_that_two_principal_components_mix_are_drawn_apart():
     groups = np.arange(1200) % 30
     points = blobs(groups, np.random.default_rng(0))
     layout = lay_out(points, 0)
-    assert purity((points - layout["mean"]) @ layout["axes"][:, :2], groups).mean() < 0.6
-    assert purity(layout["positions"], groups).mean() > 0.97
+    assert purity((points - layout.mean) @ layout.axes[:, :2], groups).mean() < 0.6
+    assert purity(layout.positions, groups).mean() > 0.97
 
 
 def test_added_points_join_their_group_or_form_their_own():
@@ -39,7 +39,7 @@ def test_added_points_join_their_group_or_form_their_own():
     points = blobs(groups, np.random.default_rng(1))
     layout = lay_out(points[:800], 0)
     added = add_to_layout(layout, points[:800], points[800:], 0)
-    assert purity(np.concatenate([layout["positions"], added]), groups)[800:].mean() > 0.9
+    assert purity(np.concatenate([layout.positions, added]), groups)[800:].mean() > 0.9
 
 
 @pytest.mark.parametrize("n_points", [1, 2, 3, 12])
@@ -47,6 +47,6 @@ def test_added_points_join_their_group_or_form_their_own():
 def test_few_equal_or_far_points_get_finite_places(n_points, scale):
     points = scale * np.random.default_rng(0).normal(size=(n_points + 2, 7))
     layout = lay_out(points[2:], 0)
-    positions = np.concatenate([layout["positions"], add_to_layout(layout, points[2:], points[:2], 0)])
+    positions = np.concatenate([layout.positions, add_to_layout(layout, points[2:], points[:2], 0)])
     assert positions.shape == (n_points + 2, 2)
     assert np.isfinite(positions).all()

@@ -8,10 +8,10 @@ from samples import blobs, dataset
 def parents_by_row(points, density, exact=True, **settings):
     data = dataset(points, **settings)
     rows = data.points.rows
-    found = data.parents(data.graph(), data.job.map(np.take, density, rows), exact).gather()
+    found = data.parents(data.graph(), data.job.map(np.take, density, rows), exact)
     order = np.argsort(rows.gather())
-    return np.append(rows.gather(), -1)[found["parent"]][order], data.points.space.to_metric(
-        found["delta"][order]
+    return np.append(rows.gather(), -1)[found.parent.gather()][order], data.points.space.to_metric(
+        found.delta.gather()[order]
     )
 
 

@@ -24,9 +24,7 @@ def test_values_cross_any_borders(starts, seed):
     found = lookup(job, starts, split(values, starts), split(wanted, starts)).gather()
     np.testing.assert_array_equal(found, values[wanted] * (wanted >= 0)[..., None])
     chosen = rng.integers(NODES, size=9)
-    np.testing.assert_array_equal(
-        take(job, starts, {"v": split(values, starts)}, chosen)["v"], values[chosen]
-    )
+    np.testing.assert_array_equal(take(job, starts, [split(values, starts)], chosen)[0], values[chosen])
     own = np.split(np.arange(NODES), starts[1:-1])
     by_shard = [np.setdiff1d(rng.integers(NODES, size=8) if len(own) > 1 else ids, ids) for ids in own]
     around = exchange(job, subscribe(job, starts, Column(by_shard)), split(values, starts))
@@ -63,6 +61,6 @@ def test_equal_rows_fold_and_unfold(shard_rows):
 def test_the_sample_ignores_the_sharding_and_keeps_the_mass():
     values = np.concatenate([blobs(3000)[0], np.zeros((3000, 3))])
     whole, sharded = dataset(values).sample(400), dataset(values, shard_rows=200).sample(400)
-    np.testing.assert_array_equal(whole["rows"], sharded["rows"])
-    assert whole["weights"].max() == 3000
-    assert whole["weights"].sum() == pytest.approx(6000, rel=0.1)
+    np.testing.assert_array_equal(whole.rows, sharded.rows)
+    assert whole.weights.max() == 3000
+    assert whole.weights.sum() == pytest.approx(6000, rel=0.1)
