@@ -6,10 +6,11 @@ All arithmetic is float64. m = 1 gives hard k-means.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Arrays, Floats, Ints
+from peakscale.algorithms.arrays import Floats, Ints
 from peakscale.algorithms.fuzzy.powers import raise_to
 from peakscale.algorithms.kernel import inner_kernel, kernel
 from peakscale.algorithms.lanes import (
@@ -35,6 +36,24 @@ ROUNDING = 1e-13  # A centre that moves by less than this share of its length ha
 
 # Flat, by centre and then by row of the tile: squared distances, q and t. By row: least square and sum(t).
 Work = tuple[Floats, Floats, Floats, Floats, Floats]
+
+
+class CenterSums(NamedTuple):
+    """One iteration's sums, which add across shards."""
+
+    pulled: Floats  # Per centre: the sum of w u^m x.
+    masses: Floats  # Per centre: the sum of w u^m.
+    objective: float
+
+
+class Ranked(NamedTuple):
+    """How each point stands to the centres."""
+
+    clusters: Ints  # By rank, and then by point: its three nearest, or -1 if there are fewer.
+    memberships: Floats  # Of those.
+    distance: Floats  # To the nearest.
+    crispness: Floats  # The sum of its squared memberships.
+    matrix: Floats  # All its memberships, if they were asked for.
 
 
 @inner_kernel
@@ -165,11 +184,9 @@ def _rank(
     m: float,
     work: Work,
     columns: Floats,
-    clusters: Ints,
-    memberships: Floats,
-    measures: Floats,
-    matrix: Floats,
+    ranked: Ranked,
 ) -> None:
+    clusters, memberships, matrix = ranked.clusters, ranked.memberships, ranked.matrix
     squares, _, shares, least, totals = work
     for start in range(0, len(points), TILE):
         _transpose(points, start, columns)
@@ -192,8 +209,8 @@ def _rank(
                 clusters[rank, start + row] = center
                 if center >= 0:
                     memberships[rank, start + row] = shares[center * TILE + row] / totals[row]
-            measures[0, start + row] = np.sqrt(least[row] - TINY)
-            measures[1, start + row] = crispness / (totals[row] * totals[row])
+            ranked.distance[start + row] = np.sqrt(least[row] - TINY)
+            ranked.crispness[start + row] = crispness / (totals[row] * totals[row])
             for center in range(matrix.shape[1]):
                 matrix[start + row, center] = shares[center * TILE + row] / totals[row]
 
@@ -204,23 +221,19 @@ def _work(n_centers: int) -> Work:
     return squares, ratios, shares, least, totals
 
 
-def center_sums(points: Floats, weights: Floats, centers: Floats, m: float) -> Floats:
-    """One iteration's sums, which add across shards.
-
-    Row j holds the sum of w u^m x and then that of w u^m. The last column sums to the objective.
-    """
+def center_sums(points: Floats, weights: Floats, centers: Floats, m: float) -> CenterSums:
     n_centers, width = centers.shape
     padded = -(-width // LANES) * LANES
     shapes = (width, TILE), (TILE, padded), (n_centers, TILE), (TILE,), (n_centers, padded)
     columns, rows, pulls, factors, sums = (aligned(shape, np.float64) for shape in shapes)
-    masses, objective = np.zeros((2, n_centers))
+    masses = np.zeros(n_centers)
     given = read_only(points), read_only(weights, np.float64), read_only(centers, np.float64), float(m)
-    objective[0] = _sweep(*given, _work(n_centers), (columns, rows, pulls, factors), sums, masses)
-    return np.column_stack([sums[:, :width], masses, objective])
+    objective = _sweep(*given, _work(n_centers), (columns, rows, pulls, factors), sums, masses)
+    return CenterSums(sums[:, :width].copy(), masses, objective)
 
 
 def converge(
-    sums_at: Callable[[Floats], Floats], centers: Floats, max_iter: int, tol: float
+    sums_at: Callable[[Floats], CenterSums], centers: Floats, max_iter: int, tol: float
 ) -> tuple[Floats, Floats, bool]:
     """Iterate until no centre moves by more than `tol` times the rows' typical distance from their centres.
 
@@ -230,8 +243,8 @@ def converge(
     settled = False
     while len(objectives) < max_iter and not settled:
         sums = sums_at(centers)
-        masses, objective = sums[:, -2:-1], sums[:, -1].sum()
-        moved = np.divide(sums[:, :-2], masses, out=centers.astype(np.float64), where=masses > 0)
+        masses, objective = sums.masses[:, None], sums.objective
+        moved = np.divide(sums.pulled, masses, out=centers.astype(np.float64), where=masses > 0)
         allowed = tol * np.sqrt(objective / masses.sum()) + min(tol, ROUNDING) * _lengths(moved)
         settled = bool(np.all(_lengths(moved - centers) <= allowed))
         centers = moved
@@ -243,28 +256,21 @@ def _lengths(vectors: Floats) -> Floats:
     return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
 
 
-def rank_centers(points: Floats, centers: Floats, m: float, with_matrix: bool = False) -> Arrays:
-    """Each point's three nearest "clusters" (-1 if there are fewer) and its "memberships" of them, by rank.
-
-    Also its "distance" to the nearest, the sum of its squared memberships as "crispness", and the "matrix"
-    of all its memberships if that is asked for. The order of the centres does not decide ties.
-    """
+def rank_centers(points: Floats, centers: Floats, m: float, with_matrix: bool = False) -> Ranked:
+    """The order of the centres does not decide ties."""
     order = np.lexsort(centers.T).astype(np.int32)
-    clusters, memberships = (
-        np.empty((RANKS, len(points)), np.int32),
-        np.zeros((RANKS, len(points)), np.float32),
+    ranked = Ranked(
+        clusters=np.empty((RANKS, len(points)), np.int32),
+        memberships=np.zeros((RANKS, len(points)), np.float32),
+        distance=np.empty(len(points)),
+        crispness=np.empty(len(points)),
+        matrix=np.empty((len(points), len(centers) * with_matrix)),
     )
-    measures, matrix = np.empty((2, len(points))), np.empty((len(points), len(centers) * with_matrix))
     given = read_only(points), read_only(centers[order], np.float64), float(m)
     columns = aligned((points.shape[1], TILE), np.float64)
-    _rank(*given, _work(len(centers)), columns, clusters, memberships, measures, matrix)
-    return {
-        "clusters": np.append(order, np.int32(-1))[clusters],
-        "memberships": memberships,
-        "distance": measures[0],
-        "crispness": measures[1],
-        "matrix": np.take(matrix, np.argsort(order), axis=1) if with_matrix else matrix,
-    }
+    _rank(*given, _work(len(centers)), columns, ranked)
+    matrix = np.take(ranked.matrix, np.argsort(order), axis=1) if with_matrix else ranked.matrix
+    return ranked._replace(clusters=np.append(order, np.int32(-1))[ranked.clusters], matrix=matrix)
 
 
 @kernel

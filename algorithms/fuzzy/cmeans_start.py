@@ -37,7 +37,7 @@ class Sample:
 
     def nearest(self, centers: Floats) -> tuple[Ints, Floats]:
         ranked = rank_centers(self.points, centers, 1)
-        return ranked["clusters"][0], ranked["distance"]
+        return ranked.clusters[0], ranked.distance
 
 
 def spread_seeds(sample: Sample, count: int, seed: int) -> Floats:
@@ -136,7 +136,7 @@ def fit_fuzziness(sample: Sample, start: Floats) -> float:
     allowed = MOST_DRIFT * center_gaps(hard)
     for sharpness in SHARPNESS:
         m = 1 + 1 / sharpness
-        leading = rank_centers(sample.points, hard, m)["memberships"][0]
+        leading = rank_centers(sample.points, hard, m).memberships[0]
         if np.average(leading, weights=sample.weights) <= 0.5:
             continue
         if np.any(np.linalg.norm(sample.settle(hard, m) - hard, axis=1) > allowed):

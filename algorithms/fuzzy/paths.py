@@ -5,13 +5,14 @@ as its span ln(1 + S). One edge's span is r d, and a span over r is the density-
 """
 
 import math
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Arrays, Floats, Ints
+from peakscale.algorithms.arrays import Array, Floats, Ints
 from peakscale.algorithms.kernel import inner_kernel, kernel
 from peakscale.algorithms.lanes import read_only
+from peakscale.algorithms.records import Held
 
 NO_SOURCE = np.iinfo(np.int32).max
 SHORTEST_EDGE = 1e-37  # Distinct nodes can be closer than a float32 distance shows.
@@ -23,6 +24,18 @@ class Edges(NamedTuple):
     starts: Ints
     ends: Ints
     spans: Floats
+
+
+class Reached(NamedTuple, Generic[Held]):
+    """Per slot: the span to the nearest source, and that source's number."""
+
+    span: Held
+    source: Held
+
+
+class Crossings(NamedTuple):
+    pair: Ints  # Of sources, as a place in their flat matrix.
+    span: Floats
 
 
 @inner_kernel
@@ -167,13 +180,21 @@ def _cross(
                 best[low, high] = min(best[low, high], _join(_join(spans[node], spans[other]), span))
 
 
-def crossings(neighbors: Ints, distances: Floats, rate: float, reached: Arrays, n_sources: int) -> Arrays:
+def crossings(
+    neighbors: Ints, distances: Floats, rate: float, reached: Reached[Array], n_sources: int
+) -> Crossings:
     """The shortest path between each two sources whose regions share an edge of these lists."""
     best = np.full((n_sources, n_sources), np.inf)
     lists = read_only(neighbors, np.int32), read_only(distances, np.float32), float(rate)
-    _cross(*lists, read_only(reached["span"]), read_only(reached["source"]), best)
+    _cross(*lists, read_only(reached.span), read_only(reached.source), best)
     pairs = np.flatnonzero(np.isfinite(best))
-    return {"pair": pairs.astype(np.int32), "span": best.ravel()[pairs]}
+    return Crossings(pairs.astype(np.int32), best.ravel()[pairs])
+
+
+def shortest_crossings(found: Crossings, n_sources: int) -> Floats:
+    spans = np.full(n_sources * n_sources, np.inf)
+    np.minimum.at(spans, found.pair, found.span)
+    return spans.reshape(n_sources, n_sources)
 
 
 def spanning_tree(distances: Floats) -> tuple[Ints, Ints]:

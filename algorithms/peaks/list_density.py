@@ -1,29 +1,25 @@
 """Densities from neighbour lists. Values of nodes are indexed like the lists: own nodes first."""
 
+from typing import Generic, NamedTuple
+
 import numpy as np
 
-from peakscale.algorithms.arrays import Arrays, Bools, Floats, Ints, RowIds
+from peakscale.algorithms.arrays import Array, Bools, Floats, Ints, RowIds
 from peakscale.algorithms.kernel import kernel, vector_kernel
 from peakscale.algorithms.lanes import read_only
+from peakscale.algorithms.peaks.pair_sums import self_tuned
+from peakscale.algorithms.records import Held
 
 SHORTEST = 1e-30  # Distinct rows can be nearer than a float32 can say.
-MAX_DIMENSION = 100.0
 NEIGHBORS_PER_DIMENSION = 7
 NEIGHBORS_PER_LOG_ROWS = 1.75  # The widest chance gap in a cluster grows with the log of its rows.
 
 
-def dimension_sums(distances: Floats, k: int) -> Floats:
-    """The sum and count of log(k-th distance / nearer distance): Levina and Bickel's estimate inverts it."""
-    logs = np.log(np.maximum(distances[np.isfinite(distances[:, k - 1]), :k], SHORTEST))
-    gaps = logs[:, -1:] - logs[:, :-1]
-    return np.array([gaps.sum(dtype=np.float64), gaps.size])
+class Sharing(NamedTuple, Generic[Held]):
+    """Per edge."""
 
-
-def dimension_from(sums: Floats, width: int) -> float:
-    """Rounded, so that the order of the sums does not show."""
-    if sums[0] <= 0:
-        return min(float(width), MAX_DIMENSION)
-    return round(float(np.clip(sums[1] / sums[0], 1, MAX_DIMENSION)), 2)
+    shared: Held  # How many rows the `neighborhoods` of its ends have in common.
+    mutual: Held
 
 
 def suited_neighbors(dimension: float, n_nodes: int, most: int) -> int:
@@ -54,6 +50,20 @@ def _radii_and_masses(
         masses[node] = (weights[node] + weight / count) / 2 if count else weights[node]
 
 
+def local_scales(distances: Floats, neighbor: int) -> Floats:
+    """The distance to that neighbour, or to the last of a shorter list."""
+    nearest = distances[:, :neighbor]
+    return np.where(np.isinf(nearest), 0, nearest).max(axis=1).astype(np.float64)
+
+
+def tuned_distances(neighbors: Ints, distances: Floats, scales: Floats, k: int) -> Floats:
+    own = scales[: len(neighbors)]
+    tuned = np.empty((len(own), k), np.float32)
+    for place in range(k):
+        tuned[:, place] = self_tuned(distances[:, place], own * scales[neighbors[:, place]])
+    return tuned
+
+
 def neighborhoods(neighbors: Ints, rows: RowIds, k: int) -> Ints:
     """Each node and its k nearest, named by the low half of their rows: half the bytes cross the borders.
 
@@ -64,12 +74,11 @@ def neighborhoods(neighbors: Ints, rows: RowIds, k: int) -> Ints:
     return np.hstack([own, np.where(neighbors[:, :k] < 0, own, names[neighbors[:, :k]])])
 
 
-def share_neighbors(neighbors: Ints, members: Ints) -> Arrays:
-    """Per edge: how many rows its ends' `neighborhoods` have "shared", and whether it is "mutual"."""
+def share_neighbors(neighbors: Ints, members: Ints) -> Sharing[Array]:
     shape = (len(neighbors), members.shape[1] - 1)
     shared, mutual = np.zeros(shape, np.int16), np.zeros(shape, np.bool_)
     _share(read_only(neighbors), read_only(members), shared, mutual)
-    return {"shared": shared, "mutual": mutual}
+    return Sharing(shared, mutual)
 
 
 @vector_kernel

@@ -10,9 +10,11 @@ depth of the valley between two regions has two terms:
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
-from peakscale.algorithms.arrays import Arrays, Bools, Floats, Ints
+from peakscale.algorithms.arrays import Array, Bools, Floats, Ints
 from peakscale.algorithms.kernel import kernel
 from peakscale.algorithms.lanes import read_only
 
@@ -20,6 +22,25 @@ DROP_WEIGHT = 4.0
 SHALLOW = 2.5  # Chance alone digs valleys this deep.
 DEEP = 3.5  # It seldom digs deeper than this, plus the log of how many neighbourhoods wide the data is.
 LEVEL_STEPS = 1024  # Levels are whole steps, so that their sums are exact in any order.
+_EDGE_SUMS = np.dtype([("weight", np.float64), ("level", np.float64)])  # An edge touches one cache line.
+
+
+class BorderTable(NamedTuple):
+    # For each pair of regions with edges from one to the other:
+    pair: Ints
+    weight: Floats
+    level: Floats  # Summed by weight.
+    # For each region that has nodes in the shard:
+    region: Ints
+    size: Ints
+
+
+class RegionMerges(NamedTuple):
+    """In order: one region takes in another, across a valley of this depth."""
+
+    into: Ints
+    gone: Ints
+    depth: Floats
 
 
 def as_levels(density: Floats) -> Floats:
@@ -28,47 +49,40 @@ def as_levels(density: Floats) -> Floats:
 
 def border_table(
     neighbors: Ints, shared: Ints, weights: Floats, regions: Ints, density: Floats, count: int
-) -> Arrays:
-    """For each "pair" of regions with edges from one to the other: their "weight" and summed "level"."""
-    sums = np.zeros((count * count, 2))
+) -> BorderTable:
+    sums = np.zeros(count * count, _EDGE_SUMS)
     edges = read_only(neighbors), read_only(shared), read_only(weights)
     _sum_edges(*edges, read_only(regions), as_levels(density), count, sums)
-    pairs = np.flatnonzero(sums[:, 0])
+    pairs = np.flatnonzero(sums["weight"])
     members, sizes = np.unique(regions[: len(neighbors)], return_counts=True)
-    return {
-        "pair": pairs,
-        "weight": sums[pairs, 0],
-        "level": sums[pairs, 1],
-        "region": members,
-        "size": sizes,
-    }
+    return BorderTable(pairs, sums["weight"][pairs], sums["level"][pairs], members, sizes)
 
 
 @kernel
 def _sum_edges(
-    neighbors: Ints, shared: Ints, weights: Floats, regions: Ints, levels: Floats, count: int, sums: Floats
+    neighbors: Ints, shared: Ints, weights: Floats, regions: Ints, levels: Floats, count: int, sums: Array
 ) -> None:
     for node in range(len(shared)):
         for place in range(shared.shape[1]):
             other = neighbors[node, place]
             if other >= 0:
                 pair, weight = regions[node] * count + regions[other], weights[node] * shared[node, place]
-                sums[pair, 0] += weight
-                sums[pair, 1] += weight * (levels[node] + levels[other])
+                sums[pair]["weight"] += weight
+                sums[pair]["level"] += weight * (levels[node] + levels[other])
 
 
-def merge_regions(table: Arrays, centers: Floats, k: int, dimension: float) -> Arrays:
-    """Join the two regions with the shallowest valley until one is left: "into" takes "gone", at "depth".
+def merge_regions(table: BorderTable, centers: Floats, k: int, dimension: float) -> RegionMerges:
+    """Join the two regions with the shallowest valley until one is left.
 
     Regions are numbered best first. Once no edges are left, the worst joins the one of the nearest centre.
     """
     count = len(centers)
     weight, level = (
-        np.bincount(table["pair"], table[name], count * count).reshape(count, count)
-        for name in ("weight", "level")
+        np.bincount(table.pair, sums, count * count).reshape(count, count)
+        for sums in (table.weight, table.level)
     )
     weight, level = weight + weight.T, (level + level.T) / (2 * LEVEL_STEPS)
-    sizes = np.bincount(table["region"], table["size"], count)
+    sizes = np.bincount(table.region, table.size, count)
     volumes, heights = weight.sum(axis=1), level.sum(axis=1)
     np.fill_diagonal(weight, 0)
 
@@ -102,22 +116,22 @@ def merge_regions(table: Arrays, centers: Floats, k: int, dimension: float) -> A
         depths[into] = depths[:, into] = depths_from(into)
         least = np.minimum(least, depths[into])
         least[stale] = depths[stale].min(axis=1)
-    found = np.array(merges).reshape(-1, 3)
-    return {"into": found[:, 0].astype(np.int32), "gone": found[:, 1].astype(np.int32), "depth": found[:, 2]}
+    takers, taken, at_depths = np.array(merges).reshape(-1, 3).T
+    return RegionMerges(takers.astype(np.int32), taken.astype(np.int32), at_depths.copy())
 
 
-def count_apart(merges: Arrays, n_neighborhoods: float, dimension: float) -> int:
+def count_apart(merges: RegionMerges, n_neighborhoods: float, dimension: float) -> int:
     """Stop merging at the widest gap among the depths that are neither plainly shallow nor plainly deep."""
     deep = DEEP + np.log(max(n_neighborhoods, 1)) / max(dimension, 2)
-    depths = np.clip(np.maximum.accumulate(merges["depth"]), SHALLOW, deep)
+    depths = np.clip(np.maximum.accumulate(merges.depth), SHALLOW, deep)
     return len(depths) + 1 - int(np.argmax(np.diff(np.concatenate([[SHALLOW], depths, [deep]]))))
 
 
-def groups_at(merges: Arrays, count: int) -> Ints:
+def groups_at(merges: RegionMerges, count: int) -> Ints:
     """Each region's group, from 0, once `count` are left."""
-    groups = np.arange(len(merges["into"]) + 1)
+    groups = np.arange(len(merges.into) + 1)
     for merge in reversed(range(len(groups) - count)):
-        groups[merges["gone"][merge]] = groups[merges["into"][merge]]
+        groups[merges.gone[merge]] = groups[merges.into[merge]]
     return np.unique(groups, return_inverse=True)[1].astype(np.int32)
 
 

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Arrays, Floats, RowIds
+from peakscale.algorithms.arrays import Arrays, Floats
 from peakscale.algorithms.errors import InputError
-from peakscale.algorithms.fuzzy.cmeans import center_gaps, center_sums, converge, rank_centers
+from peakscale.algorithms.fuzzy.cmeans import CenterSums, center_gaps, center_sums, converge, rank_centers
 from peakscale.algorithms.fuzzy.cmeans_start import Sample, Starts, choose_count, fit_fuzziness, has_collapsed
+from peakscale.algorithms.fuzzy.labels import Labelled, central_nodes, label_shard, membership_columns
 from peakscale.algorithms.geometry.space import Space, survey
 from peakscale.pipeline.methods.fuzzy.options import FcmLoopOptions, FcmOptions
+from peakscale.pipeline.runtime.columns import Column, map_leaves, totals
 from peakscale.pipeline.stages.dataset import Clustering, Dataset
 
 SAMPLE_NODES = 4096
@@ -46,27 +48,14 @@ def iterate(data: Dataset, start: Floats, options: FcmLoopOptions) -> Clustering
 
 def predict(points: Floats, per_cluster: Arrays, details: dict[str, Any]) -> Arrays:
     ranked = rank_centers(points, per_cluster["center"], details["m"])
-    labels = membership_columns(ranked["clusters"], ranked["memberships"])
-    labels["is_noise"] = ranked["distance"] > per_cluster["reach"][labels["cluster"]]
+    labels = membership_columns(ranked.clusters, ranked.memberships)
+    labels["is_noise"] = ranked.distance > per_cluster["reach"][labels["cluster"]]
     labels["strength"][labels["is_noise"]] = 0
     return labels
 
 
 def all_memberships(points: Floats, per_cluster: Arrays, details: dict[str, Any]) -> Arrays:
-    return {"membership": rank_centers(points, per_cluster["center"], details["m"], True)["matrix"]}
-
-
-def membership_columns(clusters: Floats, memberships: Floats) -> Arrays:
-    """The label columns, from each row's three best clusters. Strength is the lead of the first."""
-    columns = {
-        "cluster": clusters[0],
-        "is_noise": np.zeros(clusters.shape[1], np.bool_),
-        "strength": memberships[0] - memberships[1],
-        "membership": memberships[0],
-    }
-    for rank in (2, 3):
-        columns |= {f"cluster_{rank}": clusters[rank - 1], f"membership_{rank}": memberships[rank - 1]}
-    return columns
+    return {"membership": rank_centers(points, per_cluster["center"], details["m"], True).matrix}
 
 
 def _placed(init: Any, space: Space, n_nodes: int) -> Floats:
@@ -111,25 +100,22 @@ def _sample(data: Dataset, count: int) -> Sample:
 def _iterate(data: Dataset, start: Floats, m: float, options: FcmLoopOptions) -> Clustering:
     job, points = data.job, data.points
 
-    def sums_at(centers: Floats) -> Floats:
-        return job.map(center_sums, points.coordinates, points.weights, centers, m).total()
+    def sums_at(centers: Floats) -> CenterSums:
+        return totals(job.map(center_sums, points.coordinates, points.weights, centers, m).split(CenterSums))
 
     centers, objectives, settled = converge(sums_at, start, options.max_iter, options.tol)
-    labelled = job.map(
-        _label, points.coordinates, points.weights, points.rows, points.first_nodes, centers, m
-    )
-    tallies = labelled["tallies"].collect()
-    mass, length, strength, crispness, objective = np.sum([part["sums"] for part in tallies], axis=0)
-    reach = np.max([part["reach"] for part in tallies], axis=0)
-    gaps, divisor = center_gaps(centers), np.where(mass > 0, mass, 1)
+    nodes = points.coordinates, points.weights, points.rows, points.first_nodes
+    labelled = job.map(label_shard, *nodes, centers, m).split(Labelled)
+    sums, gaps = totals(labelled.sums), center_gaps(centers)
+    reach = np.max(labelled.reach.collect(), axis=0)
     details = {
         "m": m,
         "n_iter": len(objectives),
         "converged": settled,
-        "collapsed": has_collapsed(gaps, length / divisor),
-        "objective": float(objective.sum()) * points.space.unit * points.space.unit,
-        "partition_coefficient": float(crispness.sum() / mass.sum()),
-        "xie_beni": float(objective.sum() / mass.sum() / gaps.min() ** 2) if gaps.min() > 0 else np.inf,
+        "collapsed": has_collapsed(gaps, sums.mean(sums.distance)),
+        "objective": float(sums.objective.sum()) * points.space.unit * points.space.unit,
+        "partition_coefficient": sums.partition_coefficient,
+        "xie_beni": sums.xie_beni(gaps.min()),
     }
     if details["collapsed"]:
         log.warning(
@@ -138,48 +124,10 @@ def _iterate(data: Dataset, start: Floats, m: float, options: FcmLoopOptions) ->
     elif not settled and options.tol:
         log.warning(f"The centres were still moving after {options.max_iter} iterations. Raise max_iter.")
     return Clustering(
-        {name: labelled["labels"][name] for name in labelled["labels"].part(0)},
-        _central_nodes(tallies, centers),
-        strength / divisor,
+        {name: labelled.columns[name] for name in labelled.columns.part(0)},
+        central_nodes(map_leaves(Column.gather, labelled.central), centers),
+        sums.mean(sums.strength),
         {"center": centers, "reach": REACH_MARGIN * np.maximum(reach, np.median(reach))},
         {"convergence": objectives * points.space.unit * points.space.unit},
         details,
     )
-
-
-def _label(
-    points: Floats, weights: Floats, rows: RowIds, first_node: int, centers: Floats, m: float
-) -> dict[str, Any]:
-    ranked = rank_centers(points, centers, m)
-    labels = membership_columns(ranked["clusters"], ranked["memberships"])
-    clusters, distances, count = labels["cluster"], ranked["distance"], len(centers)
-    objective = distances**2 * labels["membership"].astype(np.float64) ** (m - 1)
-    summed = (1, distances, labels["strength"], ranked["crispness"], objective)
-    reach, least = np.zeros(count), np.full(count, np.inf)
-    np.maximum.at(reach, clusters, distances)
-    np.minimum.at(least, clusters, distances)
-    central = np.flatnonzero(distances == least[clusters])
-    central = central[np.argsort(rows[central])]
-    central = central[np.unique(clusters[central], return_index=True)[1]]
-    tallies = {
-        "sums": np.array([np.bincount(clusters, weights * values, count) for values in summed], np.float64),
-        "reach": reach,
-        "cluster": clusters[central],
-        "distance": distances[central],
-        "row": rows[central],
-        "node": central + first_node,
-    }
-    return {"labels": labels, "tallies": tallies}
-
-
-def _central_nodes(tallies: list[Arrays], centers: Floats) -> RowIds:
-    """Each cluster's node that is nearest its centre. An empty cluster borrows the nearest cluster's."""
-    clusters, distances, rows, nodes = (
-        np.concatenate([part[name] for part in tallies]) for name in ("cluster", "distance", "row", "node")
-    )
-    order = np.lexsort((rows, distances))
-    present, firsts = np.unique(clusters[order], return_index=True)
-    places = np.searchsorted(present, np.arange(len(centers)))
-    for empty in np.setdiff1d(np.arange(len(centers)), present):
-        places[empty] = np.argmin(np.linalg.norm(centers[present] - centers[empty], axis=1))
-    return nodes[order[firsts]][places]

@@ -3,7 +3,8 @@
 import numpy as np
 
 from peakscale.algorithms.arrays import RowIds
-from peakscale.algorithms.peaks.gamma import far_apart
+from peakscale.algorithms.peaks.gamma import densest_first, far_apart
+from peakscale.algorithms.records import first_rows
 from peakscale.pipeline.methods.peaks.centers import (
     MAX_CANDIDATES,
     Grouping,
@@ -31,7 +32,7 @@ def fit(data: Dataset, options: AdpcOptions) -> Clustering:
     if options.separation is not None:
         seeds = _each_alone(peaks, _far_apart(peaks, n_candidates, options.separation))
     elif n_candidates > MAX_CANDIDATES:
-        seeds = _each_alone(peaks, peaks.top["node"][:count])
+        seeds = _each_alone(peaks, peaks.top.node[:count])
     else:
         seeds = group_by_valleys(peaks, n_candidates, density.k, count)
     details = {"dimension": dimension(data, graph), "n_candidates": n_candidates}
@@ -40,10 +41,9 @@ def fit(data: Dataset, options: AdpcOptions) -> Clustering:
 
 def _far_apart(peaks: Peaks, n_candidates: int, share: float) -> RowIds:
     """The paper's rule: one distance that all the centres keep from each other."""
-    nodes = peaks.top["node"][:n_candidates]
-    candidates = peaks.take(nodes)
-    densest_first = np.lexsort((candidates["row"], -candidates["density"]))
-    return nodes[densest_first[far_apart(candidates["point"][densest_first], share)]]
+    candidates = first_rows(peaks.top, n_candidates)
+    nodes = candidates.node[densest_first(candidates)]
+    return nodes[far_apart(peaks.coordinates(nodes), share)]
 
 
 def _each_alone(peaks: Peaks, centers: RowIds) -> Grouping:

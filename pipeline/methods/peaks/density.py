@@ -2,33 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
+from peakscale.algorithms.arrays import Floats, Ints
 from peakscale.algorithms.errors import InputError
+from peakscale.algorithms.geometry.dimension import Growth, intrinsic_dimension, measure_growth
 from peakscale.algorithms.peaks import list_density
+from peakscale.algorithms.peaks.kernel_density import (
+    Sources,
+    extremes,
+    relative_error,
+    sum_kernel,
+    sum_stripe,
+)
+from peakscale.algorithms.peaks.list_density import Sharing
 from peakscale.algorithms.peaks.pair_sums import (
-    Tagged,
-    gaussian_stripe,
-    gaussian_sums,
     pair_quantile,
-    self_tuned,
-    tagged,
     tile_order,
-    weight_within,
 )
 from peakscale.pipeline.methods.peaks.options import PAPER_DC_QUANTILE, DensityOptions
 from peakscale.pipeline.options import DEFAULT_NEIGHBORS
-from peakscale.pipeline.runtime.columns import Column, Each
+from peakscale.pipeline.runtime.columns import Column, Each, totals
 from peakscale.pipeline.stages.dataset import Dataset
 from peakscale.pipeline.stages.graph import Graph
 
 # With more dimensions, the nearest 2% of all pairs span whole clusters, and a kernel blurs them together.
 KERNEL_DIMENSIONS = 4
+MAX_DIMENSION = 100
 PAIR_BUDGET = 1 << 30  # Every pair counts up to 32,768 nodes.
 LEAST_SOURCES = 8192
 SOURCE_VALUES = 1 << 25
@@ -38,8 +40,7 @@ STRIPE_NODES = 8192
 MAX_STRIPES = 32
 
 
-@dataclass
-class Density:
+class Density(NamedTuple):
     kind: str
     values: Column
     key: str  # Names all that the values depend on.
@@ -64,8 +65,10 @@ def dimension(data: Dataset, graph: Graph) -> float:
 
     def estimate() -> float:
         k = max(1, min(DEFAULT_NEIGHBORS, data.points.n_nodes - 1))
-        sums = data.job.map(list_density.dimension_sums, graph.distances, k).total()
-        return list_density.dimension_from(sums, data.points.width)
+        growth = totals(data.job.map(measure_growth, graph.distances, k).split(Growth))
+        if growth.logs <= 0:  # No list's distances grow, so only the features are left to go by.
+            return float(min(data.points.width, MAX_DIMENSION))
+        return round(intrinsic_dimension(growth, MAX_DIMENSION), 2)
 
     return data.remember("peaks-dimension", estimate)
 
@@ -74,13 +77,15 @@ def suited_neighbors(data: Dataset, graph: Graph) -> int:
     return list_density.suited_neighbors(dimension(data, graph), data.points.n_nodes, DEFAULT_NEIGHBORS)
 
 
-def shared_neighbors(data: Dataset, graph: Graph, k: int) -> Column:
-    """Per edge to the k nearest: its count of "shared" neighbours, and whether it is "mutual"."""
+def shared_neighbors(data: Dataset, graph: Graph, k: int) -> Sharing[Column]:
+    """For the edges to the k nearest."""
 
-    def count() -> Column:
+    def count() -> Sharing[Column]:
         rows = data.around(graph, data.points.rows)
         members = data.job.map(list_density.neighborhoods, graph.neighbors, rows, k)
-        return data.job.map(list_density.share_neighbors, graph.neighbors, data.around(graph, members))
+        return data.job.map(list_density.share_neighbors, graph.neighbors, data.around(graph, members)).split(
+            Sharing
+        )
 
     return data.remember(f"peaks-shared-{k}", count)
 
@@ -109,18 +114,14 @@ def _knn_density(
     unit: float,
 ) -> Floats:
     if scales is not None:
-        own = scales[: len(neighbors)]
-        tuned = np.empty((len(own), k), np.float32)
-        for place in range(k):
-            tuned[:, place] = self_tuned(distances[:, place], own * scales[neighbors[:, place]])
-        distances = tuned
+        distances = list_density.tuned_distances(neighbors, distances, scales, k)
     return list_density.knn_density(neighbors, distances, weights, k, span) / unit
 
 
 def shared_neighbor_density(data: Dataset, graph: Graph, k: int) -> Density:
     def build() -> Column:
         with data.job.progress.stage("density"):
-            shared = shared_neighbors(data, graph, k)["shared"]
+            shared = shared_neighbors(data, graph, k).shared
             return data.job.map(list_density.shared_neighbor_density, shared, knn_density(data, graph, k))
 
     key = f"peaks-shared-density-{k}"
@@ -134,13 +135,13 @@ def measure_density(
     k = options.n_neighbors or DEFAULT_NEIGHBORS
     key = f"peaks-{kind}-{k}-{options.dc}-{options.dc_quantile}-{options.density_sample}-{scales_key}"
 
-    def build() -> dict[str, Any]:
+    def build() -> Density:
         with data.job.progress.stage("density"):
             if kind == "knn":
-                return {"values": knn_density(data, graph, k, scales)}
-            return _kernel_density(data, kind, options, scales)
+                return Density(kind, knn_density(data, graph, k, scales), key, k)
+            return _kernel_density(data, kind, key, k, options, scales)
 
-    return Density(kind, key=key, k=k, **data.remember(key, build))
+    return data.remember(key, build)
 
 
 def _default_density(data: Dataset, graph: Graph) -> str:
@@ -156,99 +157,43 @@ def count_sources(data: Dataset, asked: int | None = None) -> int:
     return min(n_nodes, asked or min(affordable, max(LEAST_SOURCES, PAIR_BUDGET // n_nodes)))
 
 
-def draw_sources(data: Dataset, size: int, columns: Mapping[str, Column | None]) -> Arrays:
-    """A weighted sample of nodes, in random order, with their values in those columns that exist."""
-    sample = data.sample(size)._asdict()
-    present = {name: column for name, column in columns.items() if column is not None}
-    return (
-        sample | dict(zip(present, data.take(sample["nodes"], *present.values()), strict=True))
-        if present
-        else sample
-    )
-
-
-def in_tiles(sources: Arrays) -> Arrays:
-    order = tile_order(sources["coordinates"])
-    return {name: values[order] for name, values in sources.items()}
-
-
-def as_tagged(sources: Arrays, tag: str) -> Tagged:
-    return tagged(sources["coordinates"], sources[tag], sources.get("scales"))
+def draw_sources(data: Dataset, size: int, scales: Column | None = None) -> Sources:
+    """A weighted sample of nodes, in random order."""
+    sample = data.sample(size)
+    return Sources(*sample, np.empty(0) if scales is None else data.take(sample.nodes, scales)[0])
 
 
 def _kernel_density(
-    data: Dataset, kind: str, options: DensityOptions, scales: Column | None
-) -> dict[str, Any]:
+    data: Dataset, kind: str, key: str, k: int, options: DensityOptions, scales: Column | None
+) -> Density:
     points = data.points
     if options.dc is None:
-        few = draw_sources(data, min(QUANTILE_NODES, count_sources(data)), {"scales": scales})
-        dc = pair_quantile(as_tagged(few, "rows"), few["weights"], options.dc_quantile or PAPER_DC_QUANTILE)
+        few = draw_sources(data, min(QUANTILE_NODES, count_sources(data)), scales)
+        dc = pair_quantile(few.tagged(), few.weights, options.dc_quantile or PAPER_DC_QUANTILE)
     else:
         dc = points.space.from_metric(options.dc)
     size = count_sources(data, options.density_sample)
-    own_weights = points.weights if size < points.n_nodes else None
-    drawn = draw_sources(data, size, {"scales": scales, "own_weights": own_weights})
-    sources = in_tiles(drawn)
-    near = (
-        _near_sums(data, sources, dc) if kind == "gaussian" and len(drawn["rows"]) == points.n_nodes else None
-    )
+    drawn = draw_sources(data, size, scales)
+    order = tile_order(drawn.coordinates)
+    sources = drawn.take(order)
+    near = _near_sums(data, sources, dc) if kind == "gaussian" and len(order) == points.n_nodes else None
     own = points.coordinates, points.rows, points.weights, scales
-    values = data.job.map(_sum_kernel, *own, sources, kind, dc, near, points.first_nodes)
-    if (
-        options.dc is not None
-        and points.n_nodes > 2
-        and np.ptp(data.job.map(_extremes, values).gather()) == 0
-    ):
+    values = data.job.map(sum_kernel, *own, sources, kind, dc, near, points.first_nodes)
+    if options.dc is not None and points.n_nodes > 2 and np.ptp(data.job.map(extremes, values).gather()) == 0:
         raise InputError(
             f"dc={options.dc:g} gives every row the same density, so there are no peaks. Its units are "
             f"those of the {points.space.metric} metric, after scaling. Leave it out to have one chosen."
         )
-    error = 0.0 if own_weights is None else _relative_error(drawn, sources, kind, dc)
-    return {"values": values, "dc": dc, "n_sources": size, "error": error}
+    error = 0.0
+    if size < points.n_nodes:
+        [own_weights] = data.take(sources.nodes, points.weights)
+        first_drawn = np.argsort(order)[:ERROR_NODES]
+        error = relative_error(sources, own_weights, first_drawn, kind, dc)
+    return Density(kind, values, key, k, dc, size, error)
 
 
-def _extremes(values: Floats) -> Floats:
-    return np.array([values.min(), values.max()] if len(values) else [])
-
-
-def _near_sums(data: Dataset, everything: Arrays, dc: float) -> Floats:
+def _near_sums(data: Dataset, everything: Sources, dc: float) -> Floats:
     """By node id. The stripes follow from the count alone, so the sums do not depend on the sharding."""
-    stripes = int(np.clip(len(everything["rows"]) // STRIPE_NODES * 2, 1, MAX_STRIPES))
-    parts = data.job.map(_sum_stripe, everything, dc, Each(range(stripes)), stripes)
-    return parts.total()[np.argsort(everything["nodes"])]
-
-
-def _sum_stripe(everything: Arrays, dc: float, stripe: int, stripes: int) -> Floats:
-    return gaussian_stripe(as_tagged(everything, "rows"), everything["weights"], dc, stripe, stripes)
-
-
-def _sum_kernel(
-    points: Floats,
-    rows: RowIds,
-    weights: Floats,
-    scales: Floats | None,
-    sources: Arrays,
-    kind: str,
-    dc: float,
-    near: Floats | None = None,
-    first_node: int = 0,
-) -> Floats:
-    pairs = tagged(points, rows, scales), as_tagged(sources, "rows"), sources["weights"]
-    if kind == "cutoff":
-        others = weight_within(*pairs, dc)
-    else:
-        others = gaussian_sums(*pairs, dc, None if near is None else near[first_node:][: len(rows)])
-    return others + np.maximum(weights - 1, 0)  # A row's repeats are at no distance from it.
-
-
-def _relative_error(drawn: Arrays, sources: Arrays, kind: str, dc: float) -> float:
-    """A typical row's standard error over its density, by priority sampling's estimate of the variance."""
-    some = {name: values[:ERROR_NODES] for name, values in drawn.items()}
-    sums = _sum_kernel(
-        some["coordinates"], some["rows"], some["own_weights"], some.get("scales"), sources, kind, dc
-    )
-    spreads = sources["weights"] * (sources["weights"] - sources["own_weights"])
-    pairs = as_tagged(some, "rows"), as_tagged(sources, "rows"), spreads
-    # The square of a Gaussian is a narrower Gaussian.
-    variances = gaussian_sums(*pairs, dc / np.sqrt(2)) if kind == "gaussian" else weight_within(*pairs, dc)
-    return float(np.median(np.divide(np.sqrt(variances), sums, out=np.ones(len(sums)), where=sums > 0)))
+    stripes = int(np.clip(len(everything.rows) // STRIPE_NODES * 2, 1, MAX_STRIPES))
+    parts = data.job.map(sum_stripe, everything, dc, Each(range(stripes)), stripes)
+    return parts.total()[np.argsort(everything.nodes)]

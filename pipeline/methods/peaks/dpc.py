@@ -37,5 +37,5 @@ def fit(data: Dataset, options: DpcOptions) -> Clustering:
 def best_peaks(peaks: Peaks, count: int | None) -> RowIds:
     """The `count` highest gammas, or with no count, the candidates that valleys part."""
     if count:
-        return peaks.top["node"][:count]
+        return peaks.top.node[:count]
     return group_by_valleys(peaks, count_candidates(peaks), suited_neighbors(peaks.data, peaks.graph)).centers

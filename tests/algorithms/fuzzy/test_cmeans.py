@@ -38,28 +38,28 @@ def test_one_pass_matches_the_dense_formulas(n_rows, width, n_centers, m, dtype)
     pulls = weights[:, None] * u**m
 
     sums = center_sums(points, weights, centers, m)
-    np.testing.assert_allclose(sums[:, :-2], pulls.T @ points, rtol=1e-9, atol=1e-10)
-    np.testing.assert_allclose(sums[:, -2], pulls.sum(axis=0), rtol=1e-9, atol=1e-50)
-    np.testing.assert_allclose(sums[:, -1].sum(), (pulls * d**2).sum(), rtol=1e-9)
+    np.testing.assert_allclose(sums.pulled, pulls.T @ points, rtol=1e-9, atol=1e-10)
+    np.testing.assert_allclose(sums.masses, pulls.sum(axis=0), rtol=1e-9, atol=1e-50)
+    np.testing.assert_allclose(sums.objective, (pulls * d**2).sum(), rtol=1e-9)
 
     ranked, best = rank_centers(points, centers, m, with_matrix=True), np.argsort(d, axis=1)[:, :3]
-    np.testing.assert_allclose(ranked["matrix"], u, atol=1e-10)
-    np.testing.assert_array_equal(ranked["clusters"][:n_centers].T, best)
-    np.testing.assert_allclose(ranked["memberships"][:n_centers].T, np.take_along_axis(u, best, 1), atol=1e-7)
-    assert (ranked["clusters"][n_centers:] == -1).all() and not ranked["memberships"][n_centers:].any()
+    np.testing.assert_allclose(ranked.matrix, u, atol=1e-10)
+    np.testing.assert_array_equal(ranked.clusters[:n_centers].T, best)
+    np.testing.assert_allclose(ranked.memberships[:n_centers].T, np.take_along_axis(u, best, 1), atol=1e-7)
+    assert (ranked.clusters[n_centers:] == -1).all() and not ranked.memberships[n_centers:].any()
 
 
 @pytest.mark.parametrize("m", [1 + 1e-12, 1.001, 1.01, 2, 20])
 def test_a_row_on_a_centre_belongs_to_it_alone(m):
     centers = np.array([[0.0, 0], [1e-8, 0], [1e12, 1]])
-    np.testing.assert_array_equal(rank_centers(centers, centers, m, with_matrix=True)["matrix"], np.eye(3))
-    np.testing.assert_array_equal(center_sums(centers, np.ones(3), centers, m)[:, :2], centers)
+    np.testing.assert_array_equal(rank_centers(centers, centers, m, with_matrix=True).matrix, np.eye(3))
+    np.testing.assert_array_equal(center_sums(centers, np.ones(3), centers, m).pulled, centers)
 
 
 def test_the_order_of_the_centres_does_not_decide_a_tie():
     centers = np.array([[-1.0], [1.0]])
-    assert rank_centers(np.zeros((1, 1)), centers, 2)["clusters"][0] == 0
-    assert rank_centers(np.zeros((1, 1)), centers[::-1], 2)["clusters"][0] == 1
+    assert rank_centers(np.zeros((1, 1)), centers, 2).clusters[0] == 0
+    assert rank_centers(np.zeros((1, 1)), centers[::-1], 2).clusters[0] == 1
 
 
 def test_weighted_merging_matches_wards_linkage_of_repeated_rows():

@@ -18,9 +18,10 @@ def regions_by_row(points, source_rows, rate, shard_rows):
     nodes = np.argsort(data.points.rows.gather())
     search = PathSearch(data, data.graph(K), K, rate * data.points.space.unit)
     state = search.regions(nodes[source_rows], data.points.coordinates.gather()[nodes[source_rows]])
-    parts = list(zip(state.collect(), data.points.rows.sizes(), strict=True))
+    sizes = data.points.rows.sizes()
     spans, sources = (
-        np.concatenate([part[name][:own] for part, own in parts]) for name in ("span", "source")
+        np.concatenate([part[:own] for part, own in zip(column.collect(), sizes, strict=True)])
+        for column in state
     )
     return spans[nodes], sources[nodes], search.between_regions(state, len(source_rows))
 

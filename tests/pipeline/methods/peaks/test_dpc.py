@@ -7,6 +7,7 @@ from sklearn.metrics import adjusted_rand_score, pairwise_distances
 
 import peakscale
 from peakscale import DPC, InputError
+from peakscale.algorithms.peaks import kernel_density
 from peakscale.pipeline.methods.peaks import density as peak_density
 from peakscale.pipeline.stages.dataset import Dataset
 
@@ -174,7 +175,7 @@ def test_every_density_takes_the_smallest_inputs(method, points, kind):
 def test_a_recut_reuses_density_and_parents(monkeypatch):
     model, fresh = DPC().fit(POINTS), DPC(n_clusters=7).fit(POINTS)
     monkeypatch.delattr(Dataset, "parents")
-    monkeypatch.delattr(peak_density, "gaussian_sums")
+    monkeypatch.delattr(kernel_density, "gaussian_sums")
     np.testing.assert_array_equal(model.recut(n_clusters=7).labels_, fresh.labels_)
 
 

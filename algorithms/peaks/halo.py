@@ -1,0 +1,100 @@
+"""The density at each cluster's border, below which its nodes are its halo."""
+
+from typing import Generic, NamedTuple
+
+import numpy as np
+
+from peakscale.algorithms.arrays import Array, Floats, Ints
+from peakscale.algorithms.peaks.pair_sums import (
+    Tagged,
+    tagged,
+    weight_within,
+)
+from peakscale.algorithms.peaks.valleys import LEVEL_STEPS, as_levels, border_nodes
+from peakscale.algorithms.records import Held
+
+WITHIN_ROUNDING = 1 - 1e-6  # The lists' distances are float32.
+
+
+class BorderLevels(NamedTuple):
+    """Per cluster that has border nodes in a shard: their count, and their summed level."""
+
+    cluster: Ints
+    size: Ints
+    level: Floats
+
+
+class BorderDensities(NamedTuple):
+    cluster: Ints
+    density: Floats
+
+
+class Rating(NamedTuple, Generic[Held]):
+    strength: Held
+    is_noise: Held
+
+
+def border_levels(
+    neighbors: Ints, distances: Floats, clusters: Ints, density: Floats, k: int
+) -> BorderLevels:
+    nodes = border_nodes(neighbors, distances, clusters, k, np.inf)
+    present, places, sizes = np.unique(clusters[nodes], return_inverse=True, return_counts=True)
+    return BorderLevels(present, sizes, np.bincount(places, as_levels(density[nodes])))
+
+
+def mean_densities(found: BorderLevels, count: int) -> Floats:
+    """Per cluster, the geometric mean over its border; 0 if it has none."""
+    sizes, levels = (np.bincount(found.cluster, sums, count) for sums in (found.size, found.level))
+    rounded_down = levels / np.maximum(sizes, 1) - 0.5  # A lone border node is not below itself.
+    return np.exp(rounded_down / LEVEL_STEPS) * (sizes > 0)
+
+
+def listed_borders(
+    neighbors: Ints, distances: Floats, clusters: Ints, density: Floats, k: int, dc: float
+) -> BorderDensities:
+    nodes = border_nodes(neighbors, distances, clusters, k, dc * WITHIN_ROUNDING)
+    return _densest(clusters[nodes], density[nodes])
+
+
+def wider_borders(
+    points: Floats,
+    clusters: Ints,
+    density: Floats,
+    sources: Tagged,
+    weights: Floats,
+    dc: float,
+    known: Floats,
+) -> BorderDensities:
+    """Those above the `known` ones. The sources are tagged with their clusters."""
+    nodes = np.flatnonzero(density > known[clusters])
+    nodes = nodes[weight_within(tagged(points, clusters).take(nodes), sources, weights, dc) > 0]
+    return _densest(clusters[nodes], density[nodes])
+
+
+def _densest(clusters: Ints, density: Floats) -> BorderDensities:
+    present, places = np.unique(clusters, return_inverse=True)
+    return BorderDensities(
+        present, highest_densities(BorderDensities(places, density), np.zeros(len(present)))
+    )
+
+
+def highest_densities(found: BorderDensities, known: Floats) -> Floats:
+    highest = known.copy()
+    np.maximum.at(highest, found.cluster, found.density)
+    return highest
+
+
+def rate(clusters: Ints, density: Floats, heights: Floats, borders: Floats) -> Rating[Array]:
+    """`heights` is the density of each cluster's centre."""
+    peak = _positive(heights)[clusters]
+    strength = np.minimum(_positive(density), peak) / peak
+    return Rating(strength.astype(np.float32), density < borders[clusters])
+
+
+def distinctness(heights: Floats, borders: Floats) -> Floats:
+    heights = _positive(heights)
+    return 1 - np.minimum(borders, heights) / heights
+
+
+def _positive(density: Floats) -> Floats:
+    return np.maximum(density, np.finfo(float).tiny)
