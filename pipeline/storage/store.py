@@ -90,7 +90,11 @@ class Store:
 
     def names(self) -> list[str]:
         with suppress(*ABSENT), self.files.reporting(*ABSENT):
-            return sorted(path.rpartition("/")[2] for path in self.files.entries(self.files.root))
+            system, root = self.files.system, self.files.root
+            system.invalidate_cache(root)
+            # With no details, which on a network disk cost a request per file.
+            paths = {path.rstrip("/") for path in system.ls(root, detail=False)} - {root}
+            return sorted(path.rpartition("/")[2] for path in paths)
         return []
 
     def size(self) -> int:

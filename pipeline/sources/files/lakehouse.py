@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import posixpath
 import re
 import tempfile
@@ -145,9 +146,10 @@ def _delta_log_on_disk(store: FileSystem, path: str) -> Iterator[str]:
     names = [inner.removeprefix(f"{folder}/") for inner in store.system.find(folder)]
     needed = [name for name in names if not name[:20].isdigit() or int(name[:20]) >= checkpoint]
     with tempfile.TemporaryDirectory(prefix="peakscale-") as copy:
-        store.system.get(
-            [f"{folder}/{name}" for name in needed], [f"{copy}/{DELTA_LOG}/{name}" for name in needed]
-        )
+        targets = [f"{copy}/{DELTA_LOG}/{name}" for name in needed]
+        for parent in set(map(os.path.dirname, targets)):  # Not every file system makes them.
+            os.makedirs(parent, exist_ok=True)
+        store.system.get([f"{folder}/{name}" for name in needed], targets)
         yield copy
 
 
