@@ -174,9 +174,6 @@ class FileSystem:
             self.system.rm(path, recursive=recursive)
 
 
-LocalFiles = FileSystem  # The name under which benchmarks/faults.py counts file operations.
-
-
 class _ReportingFile:
     """Reports a failed request as its file system does, so that it is not taken for a damaged file."""
 

@@ -1,5 +1,6 @@
 """A file that changes, and keeps its size and date, never gets the labels of what it held before."""
 
+import hashlib
 import io
 import os
 import uuid
@@ -117,3 +118,11 @@ def test_a_run_s_digest_knows_its_features_however_they_are_cut(opened, tmp_path
         np.save(tmp_path / "whole.npy", points)
         source = opened(tmp_path / "whole.npy")
         assert holds_features(source, summary["input"]["content"], summary["label_rows"]) == is_same
+
+
+def test_the_fingerprint_is_the_one_that_stored_runs_hold(opened, tmp_path):
+    """`score` compares it with the summary's, in runs of every format."""
+    path = tmp_path / "rows.npy"
+    np.save(path, POINTS)
+    described = ascii([(str(path), path.stat().st_size, str(path.stat().st_mtime_ns))])
+    assert opened(path).fingerprint == hashlib.sha256(described.encode()).hexdigest()[:32]
