@@ -6,6 +6,7 @@ import sys
 import time
 import uuid
 
+import pyarrow.parquet as pq
 import pytest
 from samples import run_cli
 from troubles import FIT, held_cli_command, held_worker, running, stopped_fit
@@ -147,3 +148,18 @@ def test_a_failing_store_is_named(rows, output, setting, words):
     print(done.stderr)
     assert done.returncode == 1 and words in done.stderr
     assert "Traceback" not in done.stderr and "wrong-secret" not in done.stderr
+
+
+def test_an_iceberg_table_is_read(output, labels, rows, tmp_path):
+    from pyiceberg.catalog.sql import SqlCatalog
+
+    through_s3fs = {"py-io-impl": "pyiceberg.io.fsspec.FsspecFileIO"}
+    catalog = SqlCatalog("tests", uri=f"sqlite:///{tmp_path}/catalog.db", warehouse=output, **through_s3fs)
+    catalog.create_namespace("lake")
+    content = pq.read_table(rows)
+    table = catalog.create_table("lake.rows", content.schema)
+    table.append(content.slice(0, 5))
+    table.overwrite(content)
+    run = peakscale.fit(table.location(), tmp_path / "run", workers=1, **FIT)
+    assert run.read_labels().equals(labels)
+    assert run.summary["input"]["table"]["version"] == str(table.current_snapshot().snapshot_id)
