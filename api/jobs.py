@@ -19,9 +19,10 @@ from peakscale.pipeline.methods import method_named
 from peakscale.pipeline.options import Settings
 from peakscale.pipeline.plan import Plan, fit_resources, joins_cluster, plan_job, refuse_memory
 from peakscale.pipeline.predict import predict_rows
-from peakscale.pipeline.results.labels import Written, clusters_table, write_labels
+from peakscale.pipeline.results.labels import Written, clusters_table, tree_table, write_labels
 from peakscale.pipeline.results.model import Model
 from peakscale.pipeline.results.overview import overview
+from peakscale.pipeline.results.rows import by_row
 from peakscale.pipeline.results.rundir import Draft, claim
 from peakscale.pipeline.results.state import save_model
 from peakscale.pipeline.results.summary import describe_model
@@ -37,7 +38,6 @@ from peakscale.pipeline.sources.readings import confirm, watched
 from peakscale.pipeline.sources.source import Source
 from peakscale.pipeline.stages.dataset import LABEL_COLUMNS
 from peakscale.pipeline.stages.scan import Layout
-from peakscale.pipeline.stages.shard import unfold
 from peakscale.pipeline.storage.store import Store
 from peakscale.report.page import render_report
 
@@ -117,6 +117,7 @@ def describe_input(source: Source | None, id: str | None = None) -> dict[str, An
         "table": source.table,
         "features": source.columns and list(source.columns),
         "id": id,
+        "weight": source.weights and source.weights.columns and source.weights.columns[0],
         "carried": source.carried_schema.names if source.carried_schema else [],
         "renamed": dict(source.renamed),
     }
@@ -139,7 +140,11 @@ def _tied_to(source: Source, work: Callable[[Job, Source], Result]) -> Callable[
 
 
 def fit_files(
-    to: Destination, source: Source, id: str | None, method_name: str, given: dict[str, Any]
+    to: Destination,
+    source: Source,
+    id: str | None,
+    method_name: str,
+    given: dict[str, Any],
 ) -> None:
     settings = split_off(given, Settings)
     method = method_named(method_name)
@@ -176,12 +181,9 @@ def predict_files(
 
 
 def write_model(job: Job, model: Model, carried: Carried) -> Result:
-    origin, columns = model.points.origin, model.clustering.columns
     with job.progress.stage("write"):
-        values = unfold(job, origin, {name: columns[name] for name in LABEL_COLUMNS if name in columns})
-        labels = write_labels(
-            job, origin.layout, values, carried.pieces, carried.schema, model.census["exemplars"]
-        )
+        layout, exemplars = model.points.origin.layout, model.census["exemplars"]
+        labels = write_labels(job, layout, by_row(job, model), carried.pieces, carried.schema, exemplars)
         model.overview = overview(job, model)
         return Result(
             labels, {"kind": "fit", **describe_model(job, model), "input": carried.description}, model
@@ -224,8 +226,12 @@ def _publish(draft: Draft, job: Job, result: Result, started: float) -> None:
         clusters = clusters_table(
             model.census, model.clustering.distinctness, result.labels.exemplars, model.centers
         )
-        sink = pa.BufferOutputStream()
-        pq.write_table(clusters, sink)
-        files["clusters.parquet"] = sink.getvalue().to_pybytes()
+        files |= {"clusters.parquet": _as_parquet(clusters), "tree.parquet": _as_parquet(tree_table(model))}
         files["report.html"] = render_report(summary, clusters, model).encode()
     draft.publish(result.labels.files, files, summary, kept)
+
+
+def _as_parquet(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink)
+    return sink.getvalue().to_pybytes()

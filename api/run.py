@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ from peakscale.jobs import Carried, Destination, Names, Path, Result
 from peakscale.pipeline.fit import recut_model, recut_options
 from peakscale.pipeline.methods import method_named
 from peakscale.pipeline.options import Settings
-from peakscale.pipeline.results.labels import LabelsPiece, check_labels
+from peakscale.pipeline.results.labels import LabelsPiece, check_labels, tree_table
 from peakscale.pipeline.results.model import Model
 from peakscale.pipeline.results.rundir import labels_name, read_summary
 from peakscale.pipeline.results.state import open_model
@@ -36,6 +37,7 @@ def fit(
     features: Names = None,
     id: str | None = None,
     keep: Names = None,
+    weight: str | None = None,
     method: str = "auto",
     overwrite: bool = False,
     storage_options: dict[str, Any] | None = None,
@@ -48,11 +50,18 @@ def fit(
     resumes a job that was stopped. `options` are the settings (`metric`, `scale`, `seed`, `invalid_rows`,
     `shard_rows`, `engine`), the resources (`workers`, `threads`, `memory_limit`, `scheduler`,
     `scheduler_file`) and the method's own, such as `n_clusters`, named as in its estimator.
+
+    `weight` names a column that says how many times each row counts. It is copied to the labels.
     """
     to = Destination(
         Store.at(output, storage_options), overwrite, jobs.split_off(options, Resources), progress
     )
+    keep = jobs.as_list(keep) + jobs.as_list(weight)
     source = jobs.open_input(input, features, id, keep, storage_options, metric=options.get("metric"))
+    if weight is not None:
+        source = replace(
+            source, weights=jobs.open_input(input, weight, None, None, storage_options, exact=True)
+        )
     jobs.fit_files(to, source, id, method, options)
     return Run(to.root)
 
@@ -122,6 +131,13 @@ class Run:
         frame = table.drop_columns("exemplars").to_pandas()
         frame["exemplars"] = pd.Series(table["exemplars"].to_pylist(), dtype=object)  # Keeps large ids exact.
         return frame
+
+    @property
+    def tree(self) -> Any:
+        """A pandas DataFrame with a row per cluster per level, broadest first."""
+        import pandas as pd
+
+        return tree_table(self._model).to_pandas().astype({"parent": pd.Int32Dtype()})
 
     def _require_fit(self) -> None:
         if self.summary["kind"] != "fit":

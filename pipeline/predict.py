@@ -18,11 +18,12 @@ from peakscale.algorithms.records import Held
 from peakscale.pipeline.methods import METHODS
 from peakscale.pipeline.options import Settings
 from peakscale.pipeline.results.model import Model
+from peakscale.pipeline.results.rows import with_levels
 from peakscale.pipeline.runtime.columns import Column, load
 from peakscale.pipeline.runtime.job import Job
 from peakscale.pipeline.runtime.shuffle import Outgoing, Received, by_box
 from peakscale.pipeline.sources.source import Source
-from peakscale.pipeline.stages.scan import Blocks, Layout, block_rows, scan, starts_of
+from peakscale.pipeline.stages.scan import Layout, block_rows, scan, starts_of
 from peakscale.pipeline.stages.shard import Points, in_block_order
 
 # In many dimensions nearly every shard is within the nearest row's distance, but a nearer row is
@@ -89,7 +90,9 @@ def _fitted_rows(model: Model) -> FittedRows:
     points = model.points
     assert points.index is not None and points.engine is not None
     labels = {
-        name: column for name, column in model.clustering.columns.items() if name not in ("density", "delta")
+        name: column
+        for name, column in model.clustering.columns.items()
+        if name not in ("density", "delta", "first_row")
     }
     shards = [
         FittedShard(
@@ -105,14 +108,36 @@ def _fitted_rows(model: Model) -> FittedRows:
     )
 
 
+def _labeller(model: Model) -> tuple[Any, ...]:
+    """The function that labels points, and its other arguments."""
+    if from_centers := getattr(METHODS[model.method].module, "predict", None):
+        return from_centers, model.clustering.per_cluster, model.clustering.details
+    return label_like_nearest, _fitted_rows(model)
+
+
 def predict_rows(
     job: Job, model: Model, source: Source, invalid_rows: str = "error"
 ) -> tuple[Layout, Column]:
     """The label columns of each block of new rows."""
-    if from_centers := getattr(METHODS[model.method].module, "predict", None):
-        found = model.clustering
-        return map_rows(job, model, source, invalid_rows, from_centers, found.per_cluster, found.details)
-    return map_rows(job, model, source, invalid_rows, label_like_nearest, _fitted_rows(model))
+    layout, labels = map_rows(job, model, source, invalid_rows, *_labeller(model))
+    levels = model.clustering.levels
+    return layout, labels if levels is None else job.map(with_levels, labels, levels)
+
+
+def label_guests(job: Job, model: Model) -> None:
+    """Rows of weight zero are labelled as new rows would be, and counted among their clusters' rows."""
+    assert model.points.origin.guests is not None
+    model.guest_labels = labels = _map_blocks(
+        job, model.points.origin.guests, model.points, *_labeller(model)
+    )
+    rows, noise = job.map(_count_guests, labels["cluster"], labels["is_noise"], model.n_clusters).total()
+    model.census |= {"rows": model.census["rows"] + rows, "noise": model.census["noise"] + noise}
+
+
+def _count_guests(clusters: Ints, is_noise: Array, n_clusters: int) -> Ints:
+    return np.stack(
+        [np.bincount(counted, minlength=n_clusters) for counted in (clusters, clusters[is_noise])]
+    )
 
 
 def map_rows(
@@ -131,25 +156,30 @@ def map_rows(
     with job.progress.stage("scan"):
         blocks = scan(job, source, Settings(metric=model.settings["metric"], invalid_rows=invalid_rows))
     with job.progress.stage("predict"):
-        points = model.points
-        if function is label_like_nearest and points.n_shards > 2 and len(blocks.values) > 2:
-            return blocks.layout, _map_by_shard(job, blocks, points, function, *arguments)
-        return blocks.layout, job.map(_on_placed, blocks.values, points.space, function, *arguments)
+        return blocks.layout, _map_blocks(job, blocks.values, model.points, function, *arguments)
 
 
-def _on_placed(values: Floats, space: Space, function: Callable[..., Arrays], *arguments: Any) -> Arrays:
+def _map_blocks(
+    job: Job, values: Column, points: Points, function: Callable[..., Arrays], *arguments: Any
+) -> Column:
+    if function is label_like_nearest and points.n_shards > 2 and len(values) > 2:
+        return _map_by_shard(job, values, points, function, *arguments)
+    return job.map(on_placed, values, points.space, function, *arguments)
+
+
+def on_placed(values: Floats, space: Space, function: Callable[..., Arrays], *arguments: Any) -> Arrays:
     return function(space.place(values), *arguments)
 
 
 def _map_by_shard(
-    job: Job, blocks: Blocks, points: Points, function: Callable[..., Arrays], *arguments: Any
+    job: Job, values: Column, points: Points, function: Callable[..., Arrays], *arguments: Any
 ) -> Column:
     """Bring the rows to the shards first, or else every block would read every shard."""
-    homes = job.map(_find_homes, blocks.values, points.space, points.partition).split(_Homes)
+    homes = job.map(_find_homes, values, points.space, points.partition).split(_Homes)
     # New rows may crowd into one shard, so each gets as many tasks as its rows need.
     boxes = starts_of(-(-homes.counts.total() // block_rows(points.width)))
-    _, queries = job.send(_send_home, blocks.values, homes.of_row, points.space, boxes, boxes=int(boxes[-1]))
-    _, answers = job.send(_answer, queries, function, *arguments, boxes=len(blocks.values))
+    _, queries = job.send(_send_home, values, homes.of_row, points.space, boxes, boxes=int(boxes[-1]))
+    _, answers = job.send(_answer, queries, function, *arguments, boxes=len(values))
     return job.map(in_block_order, answers)
 
 

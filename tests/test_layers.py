@@ -56,7 +56,6 @@ def imports_of(path):
                 yield name if name in MODULES else node.module
 
 
-@pytest.mark.xfail(strict=False, reason="runtime/worker.py imports pipeline.fit")
 def test_imports_go_downward():
     for path in SOURCES:
         here = room_of(path)

@@ -6,17 +6,17 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from peakscale.algorithms.arrays import Array, Floats, Ints, RowIds
-from peakscale.algorithms.auto.groups import Groups
+from peakscale.algorithms.geometry.dimension import LEAST_DISTANCE
+from peakscale.algorithms.geometry.quartiles import Bins, count_bins, pooled, quartiles
 from peakscale.algorithms.kernel import kernel
-from peakscale.algorithms.neighbors.lists import distinct
 from peakscale.algorithms.records import Held, take_rows
 
-NOISE_SPACING = 2.0  # A node is noise if its spacing is this many times the usual one.
-
-
-class Gains(NamedTuple):
-    leaf: Ints
-    rows: Floats
+VOTE_PLACE = 7  # Votes fade beyond the middle of a list.
+NOISE_SPACING = 1.7  # Noise has at least this many times the median spacing, of its cluster and of all rows.
+# A cluster's tail is the drop from its median level to its lower quartile. An even cluster has this one,
+EVEN_TAIL = 0.1
+LONGEST_TAIL = 0.5  # and no Gaussian has more than this: such a cluster holds background.
+TAIL_REACH = 6
 
 
 class Rating(NamedTuple, Generic[Held]):
@@ -30,57 +30,58 @@ class CenterOffers(NamedTuple):
     row: RowIds
 
 
-def reassign(lists: Ints, affinities: Floats, uphill: RowIds, leaves: Ints, cluster_of: Ints) -> Ints:
+def reassign(lists: Ints, distances: Floats, uphill: RowIds, leaves: Ints, cluster_of: Ints, k: int) -> Ints:
     """Each node's leaf, after those that are linked most to another cluster have joined its nearest leaf.
 
     `leaves` is by slot. Peaks stay, so that no leaf empties.
     """
     voted = leaves[: len(uphill)].copy()
-    _reassign(lists, affinities, uphill, leaves, cluster_of[leaves], voted)
+    _reassign(lists, distances, uphill, leaves, cluster_of[leaves], np.empty(k), voted)
     return voted
 
 
 @kernel
 def _reassign(
-    lists: Ints, affinities: Floats, uphill: RowIds, leaves: Ints, labels: Ints, voted: Ints
+    lists: Ints, distances: Floats, uphill: RowIds, leaves: Ints, labels: Ints, votes: Floats, voted: Ints
 ) -> None:
-    k = affinities.shape[1]
+    k = len(votes)
     for node in range(len(voted)):
-        lead = against = 0.0
+        others = 0
         for place in range(k):
-            if labels[lists[node, place]] == labels[node]:
-                lead += affinities[node, place]
-            else:
-                against += affinities[node, place]
-        if against <= lead or uphill[node] < 0:
+            others += labels[lists[node, place]] != labels[node]
+        if others == 0 or uphill[node] < 0:
             continue
+        near, lead = distances[node, min(k - 1, VOTE_PLACE)] + LEAST_DISTANCE, 0.0
         for place in range(k):
-            other, votes = lists[node, place], 0.0
+            votes[place] = math.exp(-((distances[node, place] / near) ** 2)) if lists[node, place] >= 0 else 0
+            lead += votes[place] * (labels[lists[node, place]] == labels[node])
+        for place in range(k):
+            other, total = lists[node, place], 0.0
             for voter in range(k):
-                if labels[lists[node, voter]] == labels[other]:
-                    votes += affinities[node, voter]
-            if other >= 0 and votes > lead:
-                lead, voted[node] = votes, leaves[other]
+                total += votes[voter] * (labels[lists[node, voter]] == labels[other])
+            if other >= 0 and total > lead:
+                lead, voted[node] = total, leaves[other]
 
 
-def moved_rows(before: Ints, after: Ints, counts: Ints) -> Gains:
-    """Each leaf that nodes left or joined, and its gain in rows."""
-    moved = np.flatnonzero(before != after)
-    leaves, places = distinct(np.append(before[moved], after[moved]))
-    return Gains(leaves, np.bincount(places, np.append(-counts[moved], counts[moved])).astype(float))
+def count_levels(labels: Ints, density: Floats, dimension: float, n_clusters: int) -> Bins:
+    return count_bins(labels, density / dimension, n_clusters)
 
 
-def with_gains(leaves: Groups, gains: Gains) -> Groups:
-    return leaves._replace(rows=leaves.rows + np.bincount(gains.leaf, gains.rows, len(leaves.rows)))
+def noise_levels(bins: Bins, n_clusters: int) -> Floats:
+    """Per cluster, the level under which a node is noise. A cluster with long tails gets more room."""
+    own, everyone = quartiles(bins, n_clusters), pooled(bins)
+    floors = np.minimum(own.median, everyone.median) - math.log(NOISE_SPACING)
+    tails = own.median - own.lower
+    return np.minimum(own.median - TAIL_REACH * (tails - EVEN_TAIL) * (tails <= LONGEST_TAIL), floors)
 
 
 def rate_members(
-    lists: Ints, labels: Ints, density: Floats, levels: Floats, k: int, dimension: float
+    lists: Ints, labels: Ints, density: Floats, heft: Floats, fences: Floats, k: int, dimension: float
 ) -> Rating[Array]:
-    """`labels` is by slot, and `levels` by cluster."""
+    """`labels` is by slot, and `fences` by cluster. `heft` is a node's weight over its neighbours'."""
     shares = np.empty(len(density), np.float32)
     _share_alike(lists, labels, k, shares)
-    sparseness = levels[labels[: len(density)]] - density / dimension - math.log(NOISE_SPACING)
+    sparseness = fences[labels[: len(density)]] - (density + np.log(np.maximum(heft, 1))) / dimension
     strength = shares**2 * (1 - np.tanh(1.5 * sparseness.astype(np.float32))) / 2
     return Rating(strength, sparseness > 0)
 
@@ -110,5 +111,5 @@ def relabel(labels: Ints, roots: RowIds, extra: RowIds, sources: Ints) -> Ints:
     """Nodes whose roots are `extra` centres join those. `sources` is the cluster that each came from."""
     places = np.minimum(np.searchsorted(extra, roots), len(extra) - 1)
     fresh = places + len(sources) - len(extra)
-    # A node that was voted into another cluster stays there, so that the counts nest.
+    # A node that was voted into another cluster stays there, so that the levels nest.
     return np.where((extra[places] == roots) & (sources[fresh] == labels), fresh, labels).astype(np.int32)

@@ -10,6 +10,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from peakscale.algorithms.arrays import Array, Floats, Ints, RowIds
+from peakscale.algorithms.geometry.copies import WIDEST
 from peakscale.algorithms.geometry.dimension import (
     LEAST_DISTANCE,
     LOG_UNIT,
@@ -23,30 +24,39 @@ from peakscale.algorithms.neighbors.parents import Parents
 from peakscale.algorithms.records import Held
 
 UPHILL_CHOICES = 5  # A node follows only one of its strongest links, so basins seldom cross a boundary.
-GRAIN_STEPS = 20  # On a full grid, spacings under about this many steps count as equal.
-FEW_STEPS = 200  # Ties among a handful of rows show no grid.
+INNER_PLACE = 4  # Lists this short stay within all but the smallest groups, and so show the data's texture.
+GROUP_GAP = 2.5  # A small group's gap is this many times its own width, and the usual spacing.
 CURVE_DIMENSION = 1.5
 UNBROKEN_CURVE = 4096  # Lists of 15 break a curve of this many nodes about once in a hundred times.
+NO_AFFINITY = 1e-9
+MOST_LOG_WEIGHT = 40  # Flux stays finite.
 GHOST_BATCH = 1 << 17
 
 
-class ListSums(NamedTuple):
-    """What `texture_from` reads. Those of shards add up."""
+class Texture(NamedTuple):
+    """Of the nearest few neighbours, and of the weights. Those of shards add up; logs are in LOG_UNIT."""
 
-    lists: int
-    ties: int
-    log_nearest: int  # In multiples of 1 / LOG_UNIT.
     growth: Growth
+    log_spacing: int
+    log_weight: int
+
+
+class Gaps(NamedTuple):
+    """What it takes for a jump in a list to be the edge of a group that is smaller than the list."""
+
+    ratios: Floats  # By place.
+    least_inside: float
+    least_outside: float
 
 
 class Measured(NamedTuple, Generic[Held]):
     spacing: Held  # Each node's mean neighbour distance.
-    sums: ListSums
+    growth: Growth
 
 
 class Local(NamedTuple, Generic[Held]):
     density: Held  # Its log.
-    spacing: Held  # As blurred by the grain.
+    mass: Held  # The weight of the rows around, over that of a usual row.
 
 
 class Surroundings(NamedTuple, Generic[Held]):
@@ -87,57 +97,63 @@ def extra_neighbors(dimension: float, n_nodes: int) -> int:
     return (n_nodes // UNBROKEN_CURVE).bit_length() if dimension < CURVE_DIMENSION else 0
 
 
-def measure_lists(distances: Floats, k: int) -> Measured[Array]:
-    spacing = np.empty(len(distances))
-    lists, ties, log_nearest = _measure_lists(distances, k, spacing)
-    return Measured(spacing, ListSums(lists, ties, log_nearest, measure_growth(distances, k)))
+def measure_texture(distances: Floats, weights: Floats) -> Texture:
+    spacing = distances[:, INNER_PLACE - 1]
+    logs = np.log(spacing[spacing < np.inf] + np.float32(LEAST_DISTANCE)), np.log(weights[weights != 1])
+    sums = (int((LOG_UNIT * values).astype(np.int64).sum()) for values in logs)
+    return Texture(measure_growth(distances, INNER_PLACE), *sums)
+
+
+def usual_weight(texture: Texture, n_nodes: int) -> float:
+    return math.exp(texture.log_weight / LOG_UNIT / n_nodes)
+
+
+def find_gaps(texture: Texture, n_nodes: int, width: int, k: int) -> Gaps:
+    """Among even rows, the distance jumps t-fold after the mth neighbour at odds of t^(-m D)."""
+    spacing = math.exp(texture.log_spacing / LOG_UNIT / n_nodes)
+    powers = np.arange(1, k) * intrinsic_dimension(texture.growth, width)
+    ratios = np.maximum((100.0 * n_nodes) ** (1 / powers), GROUP_GAP)
+    ratios[:1] = np.inf  # Two rows are no group.
+    return Gaps(ratios, WIDEST * spacing, GROUP_GAP * spacing)
+
+
+def measure_lists(distances: Floats, gaps: Gaps) -> Measured[Array]:
+    """Each list counts up to its first gap."""
+    spacing, lengths = np.empty(len(distances)), np.empty(len(distances), np.int32)
+    _measure_lists(distances, gaps, spacing, lengths)
+    k = len(gaps.ratios) + 1
+    if (lengths < k).any():
+        distances = np.where(np.arange(k) < lengths[:, None], distances[:, :k], np.float32(np.inf))
+    return Measured(spacing, measure_growth(distances, k))
 
 
 @kernel
-def _measure_lists(distances: Floats, k: int, spacing: Floats) -> tuple[int, int, int]:
-    lists = ties = log_nearest = 0
+def _measure_lists(distances: Floats, gaps: Gaps, spacing: Floats, lengths: Ints) -> None:
     for node in range(len(distances)):
-        length = k
-        while length > 0 and distances[node, length - 1] == np.inf:
-            length -= 1
-        spacing[node] = 1.0
-        if length == 0:
-            continue
-        total, previous = 0.0, -1.0
-        for place in range(length):
-            distance = np.float64(distances[node, place])
+        total, length = 0.0, 0
+        while length <= len(gaps.ratios) and distances[node, length] < np.inf:
+            distance = distances[node, length]
+            if length and distance > gaps.least_outside:
+                inside = distances[node, length - 1]
+                if inside > gaps.least_inside and distance > gaps.ratios[length - 1] * inside:
+                    break
             total += distance
-            ties += int(distance - previous < 1e-5 * distance)
-            previous = distance
-        spacing[node] = total / length + LEAST_DISTANCE
-        lists += 1
-        log_nearest += int(LOG_UNIT * math.log(distances[node, 0] + LEAST_DISTANCE))
-    return lists, ties, log_nearest
-
-
-def texture_from(sums: ListSums, width: int) -> tuple[float, float]:
-    """The intrinsic dimension, and the grain: the least spacing to believe.
-
-    Tied distances betray rounded values, whose gaps of a few steps are not in what was measured.
-    """
-    step = math.exp(sums.log_nearest / LOG_UNIT / max(sums.lists, 1))
-    tied = sums.ties / max(sums.growth.steps, FEW_STEPS)
-    return intrinsic_dimension(sums.growth, width), float(GRAIN_STEPS * step * tied**2)
+            length += 1
+        spacing[node], lengths[node] = total / length + LEAST_DISTANCE if length else 1.0, length
 
 
 def estimate_density(
-    neighbors: Ints, spacing: Floats, counts: Ints, k: int, dimension: float, grain: float
+    neighbors: Ints, spacing: Floats, weights: Floats | None, k: int, dimension: float, usual: float
 ) -> Local[Array]:
-    """`counts` is by slot. Its geometric mean over a list keeps one much-copied row from being a peak."""
-    spacing = np.sqrt(spacing**2 + grain**2)
+    """`weights` is by slot. Their geometric mean over a list keeps one much-copied row from being a peak."""
     density = -dimension * np.log(spacing)
-    if counts.max(initial=1) > 1:
-        copies = np.append(np.log(counts), 0)
-        total = copies[: len(spacing)].copy()
-        for place in range(k):
-            total += copies[neighbors[:, place]]
-        density += total / (k + 1)
-    return Local(density, spacing)
+    if weights is None:
+        return Local(density, np.empty(0, np.float32))
+    logs = np.append(np.clip(np.log(weights / usual), -MOST_LOG_WEIGHT, MOST_LOG_WEIGHT), 0)
+    total = logs[: len(spacing)].copy()
+    for place in range(k):
+        total += logs[neighbors[:, place]]
+    return Local(density + total / (k + 1), np.exp(total / (k + 1)).astype(np.float32))
 
 
 def lists_by_slot(lists: Lists[Array], ghost_lists: RowIds, first_node: int, k: int) -> Ints:
@@ -214,7 +230,8 @@ def step_uphill(lists: Ints, affinities: Floats, density: Floats, rows: RowIds, 
         stronger = 0
         for place in range(affinities.shape[1]):
             stronger += affinities[node, place] > strongest
-        uphill[node] = best if stronger < UPHILL_CHOICES else -1
+        leaves_group = strongest < NO_AFFINITY <= affinities[node, 0]
+        uphill[node] = best if stronger < UPHILL_CHOICES and not leaves_group else -1
 
 
 def order_by(keys: Ints, n_keys: int) -> Ints:

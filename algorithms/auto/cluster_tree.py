@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Arrays, Bools, Floats, Ints, RowIds
+from peakscale.algorithms.arrays import Array, Arrays, Bools, Floats, Ints, RowIds
 from peakscale.algorithms.auto.groups import Groups
 from peakscale.algorithms.auto.lifetimes import standing_splits
 from peakscale.algorithms.auto.merging import Merges
@@ -12,21 +12,15 @@ from peakscale.algorithms.kernel import kernel
 from peakscale.algorithms.neighbors.lists import shorten_paths
 from peakscale.algorithms.records import first_rows
 
-GAP_DEPTH = 20.0  # About the depth of a boundary that no list crosses.
 CLEAR_DEPTH = 3.0  # Splits this deep are beyond doubt, and rank by size alone.
 NEAR_MISS = 0.5  # When a count is given, a large split that fails by about this much outranks a tiny one.
 SHOWN_SPLITS = 300
-OTHER_COUNTS = 4
-COUNT_STEP = 1.3  # Counts closer than this ratio tell the same story.
-LEAST_MERIT = 0.8
 
 
 class Tree(NamedTuple):
     # Per leaf:
     parent: Ints
     rows_below: Floats
-    nodes: Floats
-    node_level: Floats
     peak_rank: Ints  # Its place in `peak_nodes`.
     peak_nodes: RowIds  # Densest first.
     # Per split, best first:
@@ -49,8 +43,6 @@ def grow_tree(leaves: Groups, merges: Merges) -> Tree:
     return Tree(
         parent=parent,
         rows_below=rows_below,
-        nodes=leaves.nodes,
-        node_level=leaves.node_level,
         peak_rank=np.argsort(by_density),
         peak_nodes=leaves.peak_node[by_density],
         child=children[ranking],
@@ -93,13 +85,14 @@ class Splits(NamedTuple):
 
 def take_splits(tree: Tree, most: int, min_rows: int) -> Splits:
     """Up to `most` splits, best first, passing over any that would leave a piece under `min_rows`."""
+    least = float(min_rows) if min_rows > 1 else -np.inf  # By default, a row of any weight will do.
     taken = Splits(*np.empty((4, min(most, len(tree.child))), np.int64))
-    count = _take_splits(tree.child.copy(), tree.parent.copy(), tree.rows_below.copy(), min_rows, taken)
+    count = _take_splits(tree.child.copy(), tree.parent.copy(), tree.rows_below.copy(), least, taken)
     return first_rows(taken, count)
 
 
 @kernel
-def _take_splits(children: Ints, parent: Ints, rows_below: Floats, min_rows: int, taken: Splits) -> int:
+def _take_splits(children: Ints, parent: Ints, rows_below: Floats, min_rows: float, taken: Splits) -> int:
     count = 0
     for place in range(len(children)):
         child = children[place]
@@ -127,56 +120,42 @@ def standing_count(tree: Tree, splits: Splits) -> int:
     return 1 + int(tree.supported[splits.place].sum())
 
 
-class Clusters(NamedTuple):
-    of_leaf: Ints
-    peak_rank: Ints
-    level: Floats  # The mean of its nodes' levels, or of all the nodes' if that is lower.
-    distinctness: Floats
-
-
-def cut(tree: Tree, places: Ints) -> Clusters:
-    """Cluster i + 1 is what the ith of these splits cuts off."""
-    children, count = tree.child[places], len(places) + 1
-    tops, numbers = tree.parent.copy(), np.zeros(len(tree.parent), np.int64)
-    tops[children], numbers[children] = children, np.arange(1, count)
+def cut(tree: Tree, places: Ints) -> Ints:
+    """Each leaf's cluster. Cluster i + 1 is what the ith of these splits cuts off."""
+    children = tree.child[places]
+    tops, numbers = tree.parent.copy(), np.zeros(len(tree.parent), np.int32)
+    tops[children], numbers[children] = children, np.arange(1, len(places) + 1)
     shorten_paths(tops, 0)
-    labels = numbers[tops]
-    peak_rank, depth = np.full(count, len(labels)), np.full(count, np.inf if len(places) else -np.inf)
-    np.minimum.at(peak_rank, labels, tree.peak_rank)
-    for side in (children, tree.parent[children]):
-        np.minimum.at(depth, labels[side], tree.depth[places])
-    level = np.bincount(labels, tree.node_level) / np.bincount(labels, tree.nodes)
-    level = np.minimum(level, tree.node_level.sum() / tree.nodes.sum())
-    return Clusters(labels, peak_rank, level, (1 + np.tanh(depth / 2)) / 2)
+    return numbers[tops]
 
 
-def other_counts(tree: Tree, splits: Splits, count: int, found: int) -> list[int]:
-    """Counts, well apart, at which the last split taken is much deeper or larger than the next."""
-    depth, support = tree.depth[splits.place], tree.support[splits.place]
-    clarity = np.log(support + 1e-300) + np.log1p(np.clip(depth, 0, GAP_DEPTH))
-    counts = np.arange(2, len(depth) + 1)
-    falls = clarity[:-1] - clarity[1:]
-    # Among many splits the falls are smaller, so a fine count needs less of one.
-    merit = np.where(depth[:-1] > 0, falls * np.sqrt(counts), 0)
-    listed = [count] if count == found else [count, found]
-    for place in np.argsort(-merit, kind="stable")[: np.count_nonzero(merit > LEAST_MERIT)]:
-        other = int(counts[place])
-        if len(listed) <= OTHER_COUNTS and all(max(other / n, n / other) >= COUNT_STEP for n in listed):
-            listed.append(other)
-    return sorted(listed[1:])
+def least_by(labels: Ints, values: Array) -> Array:
+    """The least value under each label, every one of which is in use."""
+    least = np.full(labels.max() + 1, values.max())
+    np.minimum.at(least, labels, values)
+    return least
+
+
+def shallowest_splits(tree: Tree, places: Ints, of_leaf: Ints) -> Floats:
+    """Per cluster, the least depth among these splits that part it from another."""
+    sides = of_leaf[tree.child[places]], of_leaf[tree.parent[tree.child[places]]]
+    parting, depth = sides[0] != sides[1], np.full(of_leaf.max() + 1, np.inf)
+    for side in sides:
+        np.minimum.at(depth, side[parting], tree.depth[places][parting])
+    return np.where(depth < np.inf, depth, 0)
 
 
 def dendrogram(tree: Tree, splits: Splits, n_shown: int) -> Arrays:
     """Piece 0 is everything, and split i divides piece "tree_splits"[i] into pieces 2i + 1 and 2i + 2."""
     places = splits.place[:n_shown]
-    clusters = cut(tree, places)
+    of_leaf = cut(tree, places)
     piece_of, divided = [0], []
-    for split, cluster in enumerate(clusters.of_leaf[splits.top[:n_shown]].tolist()):
+    for split, cluster in enumerate(of_leaf[splits.top[:n_shown]].tolist()):
         divided.append(piece_of[cluster])
         piece_of[cluster] = 2 * split + 1
         piece_of.append(2 * split + 2)
     peak_rank = np.empty(2 * len(places) + 1, np.int64)
-    peak_rank[piece_of] = clusters.peak_rank
+    peak_rank[piece_of] = least_by(of_leaf, tree.peak_rank)
     for split in reversed(range(len(places))):
         peak_rank[divided[split]] = min(peak_rank[2 * split + 1], peak_rank[2 * split + 2])
     sizes = np.column_stack([splits.rows_kept, splits.rows_cut])[:n_shown].ravel()

@@ -20,8 +20,7 @@ class Groups(NamedTuple):
     rows: Floats
     volume: Floats  # The affinity of all its links.
     mass: Floats  # Their flux.
-    node_level: Floats  # Its levels, summed by node.
-    mass_level: Floats  # And by mass.
+    mass_level: Floats  # Its levels, summed by mass.
     peak_density: Floats
     peak_node: RowIds
     peak_row: RowIds
@@ -88,7 +87,6 @@ def _pool(groups: Groups, crossed: Crossed, into: Ints, widest: Crossed, pools: 
         pools.rows[to] += groups.rows[group]
         pools.volume[to] += groups.volume[group]
         pools.mass[to] += groups.mass[group]
-        pools.node_level[to] += groups.node_level[group]
         pools.mass_level[to] += groups.mass_level[group]
         pools.width_links[to] += groups.width_links[group] * groups.mass[group]
         pools.width[to] += groups.width[group] * groups.mass[group]

@@ -5,7 +5,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from peakscale.algorithms.arrays import Array, Bools, Floats, Ints
-from peakscale.algorithms.auto.basins import Bridges, order_by
+from peakscale.algorithms.auto.basins import NO_AFFINITY, Bridges, order_by
 from peakscale.algorithms.geometry.dimension import LEAST_DISTANCE
 from peakscale.algorithms.kernel import kernel
 from peakscale.algorithms.neighbors.lists import distinct
@@ -20,7 +20,7 @@ class Tallies(NamedTuple):
     links: Ints
     affinity: Ints
     level: Ints  # Weighted by affinity.
-    rows: Ints  # Of the basin, in its tally with itself.
+    rows: Floats  # The weight of the basin, in its tally with itself.
 
 
 class OwnLinks(NamedTuple, Generic[Held]):
@@ -28,7 +28,7 @@ class OwnLinks(NamedTuple, Generic[Held]):
 
     lists: Held
     affinities: Held
-    counts: Held
+    weights: Held
 
 
 class LinkEnds(NamedTuple, Generic[Held]):
@@ -77,7 +77,8 @@ def _is_home(own: OwnLinks[Array], ends: LinkEnds[Array], home: range) -> Bools:
 
 def _blank_tallies(count: int) -> Tallies:
     """Untouched pages cost nothing."""
-    return Tallies(np.empty((count, 2), np.int32), *np.zeros((4, count), np.int64))
+    links, affinity, level = np.zeros((3, count), np.int64)
+    return Tallies(np.empty((count, 2), np.int32), links, affinity, level, np.zeros(count))
 
 
 def _bridge_tallies(pairs: Ints, gaps: Floats) -> Tallies:
@@ -99,7 +100,7 @@ def tally_links(own: OwnLinks[Array], levels: Floats, basins: Ints, n_basins: in
 def _tally_links(
     own: OwnLinks[Array], levels: Floats, basins: Ints, order: Ints, entries: Ints, tallies: Tallies
 ) -> int:
-    lists, affinities, counts = own
+    lists, affinities, weights = own
     pairs, links, affinity_sums, level_sums, rows = tallies
     count = first = 0
     for node in order:
@@ -108,11 +109,14 @@ def _tally_links(
             first = entries[home] = count
             pairs[first, 0] = pairs[first, 1] = home
             count += 1
-        rows[first] += counts[node]
+        rows[first] += weights[node]
         for place in range(affinities.shape[1]):
             other = lists[node, place]
             if other < 0:
                 break
+            if affinities[node, place] < NO_AFFINITY:  # It crosses a gap, which a bridge measures better.
+                links[first] += 1
+                continue
             entry = entries[basins[other]]
             if entry < first:
                 entry = entries[basins[other]] = count

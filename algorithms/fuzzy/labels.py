@@ -6,6 +6,7 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Array, Arrays, Floats, Ints, RowIds
 from peakscale.algorithms.fuzzy.cmeans import rank_centers
+from peakscale.algorithms.geometry.reach import Distances, count_distances
 from peakscale.algorithms.records import Held
 
 
@@ -41,7 +42,7 @@ class Central(NamedTuple):
 class Labelled(NamedTuple, Generic[Held]):
     columns: Any  # By their names in the output.
     sums: ClusterSums
-    reach: Held  # Per cluster: its farthest node's distance.
+    distances: Distances  # From the centres.
     central: Central
 
 
@@ -66,8 +67,7 @@ def label_shard(
     clusters, distances, count = labels["cluster"], ranked.distance, len(centers)
     objective = distances**2 * labels["membership"].astype(np.float64) ** (m - 1)
     summed = (1, distances, labels["strength"], ranked.crispness, objective)
-    reach, least = np.zeros(count), np.full(count, np.inf)
-    np.maximum.at(reach, clusters, distances)
+    least = np.full(count, np.inf)
     np.minimum.at(least, clusters, distances)
     central = np.flatnonzero(distances == least[clusters])
     central = central[np.argsort(rows[central])]
@@ -75,7 +75,7 @@ def label_shard(
     return Labelled(
         labels,
         ClusterSums._make(np.bincount(clusters, weights * values, count).astype(float) for values in summed),
-        reach,
+        count_distances(clusters, labels["is_noise"], distances, count),
         Central(clusters[central], distances[central], rows[central], central + first_node),
     )
 

@@ -13,7 +13,8 @@ from peakscale.algorithms.kernel import kernel, vector_kernel
 EARTH_RADIUS_KM = 6371.0088
 LARGEST_VALUE = 1e150  # Differences can still be squared.
 DOUBLE_PRECISION_FEATURES = 16  # Close rows need double precision in few dimensions, where it costs little.
-FARTHEST_POINT = 2.0**40  # In units of the spread: squared distances still fit float32.
+# In units of the spread. Beyond it a value grows as its log, so that squared distances still fit float32.
+FARTHEST_POINT = 2.0**40
 SPHERE_GRID = 2.0**40  # Rounding to it makes one point of a pole, the date line, or x and 3x.
 
 
@@ -100,12 +101,22 @@ def on_sphere(values: Floats, metric: str) -> Floats:
 
 
 @kernel
-def _place(values: Floats, center: Floats, factors: Floats, points: Floats) -> None:
+def _place(values: Floats, center: Floats, factors: Floats, points: Floats) -> int:
+    """Returns the number of values that are too far out."""
+    wild = 0
     for row in range(values.shape[0]):
         for column in range(values.shape[1]):
             value = (values[row, column] - center[column]) * factors[column]
-            # New rows may lie anywhere. Adding zero turns -0 into 0, so that equal rows have equal bytes.
-            points[row, column] = min(max(value, -4 * FARTHEST_POINT), 4 * FARTHEST_POINT) + 0.0
+            wild += abs(value) > FARTHEST_POINT
+            points[row, column] = value + 0.0  # Turns -0 into 0, so that equal rows have equal bytes.
+    return wild
+
+
+def _draw_in(offsets: Floats, factors: Floats, points: Floats) -> None:
+    rows, columns = np.nonzero(np.abs(points) > FARTHEST_POINT)
+    far = offsets[rows, columns]
+    doublings = np.log2(np.abs(far)) + np.log2(factors[columns] / FARTHEST_POINT)
+    points[rows, columns] = np.sign(far) * FARTHEST_POINT * (1 + doublings)
 
 
 @dataclass(frozen=True)
@@ -125,7 +136,7 @@ class Space:
         offsets = np.abs((vectors - center) / column_units).max(axis=1)
         offsets = np.sort(offsets[offsets > 0])
         farthest = float(np.max((high - low) / column_units)) if metric == "euclidean" else 2.0
-        spread = max(offsets[len(offsets) // 2] if len(offsets) else farthest, farthest / FARTHEST_POINT)
+        spread = offsets[(len(offsets) - 1) // 2] if len(offsets) else farthest
         return cls(metric, center, column_units, float(2.0 ** max(np.frexp(spread)[1] - 1, -1000)))
 
     def place(self, values: Floats) -> Floats:
@@ -136,12 +147,18 @@ class Space:
         step = max(1, (1 << 17) // len(self.center))  # Temporaries stay in the cache.
         for start in range(0, len(values), step):
             vectors = on_sphere(values[start : start + step], self.metric)
-            _place(_read_only(vectors), self.center, factors, points[start : start + step])
+            if _place(_read_only(vectors), self.center, factors, points[start : start + step]):
+                _draw_in(vectors - self.center, factors, points[start : start + step])
         return points
 
     def restore(self, points: Floats) -> Floats:
         """Working points as input rows; under cosine, of unit length."""
-        vectors = points.astype(np.float64) * (self.column_units * self.unit) + self.center
+        units = self.column_units * self.unit
+        vectors = points.astype(np.float64) * units
+        if (wild := np.abs(points) > FARTHEST_POINT).any():
+            doublings = np.abs(points) / FARTHEST_POINT - 1 + np.log2(units * FARTHEST_POINT)
+            vectors[wild] = np.sign(points[wild]) * np.exp2(doublings[wild])
+        vectors += self.center
         if self.metric == "haversine":
             x, y, z = vectors.T
             return np.degrees(np.column_stack([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)]))
@@ -162,19 +179,6 @@ class Space:
         elif self.metric == "cosine":
             distance = np.sqrt(2 * distance)
         return float(distance / self.unit)
-
-
-def moments(values: Floats, low: Floats, extent: Floats) -> Floats:
-    """Sums of each column and its square, in shares of its range so that nothing overflows."""
-    shares = (values - low) / extent
-    return np.stack([shares.sum(axis=0), np.einsum("ij,ij->j", shares, shares)])
-
-
-def deviations(sums: Floats, count: int, extent: Floats) -> Floats:
-    """Standard deviations from `moments`, rounded so that the order of the sums does not show."""
-    variance = np.maximum(sums[1] / count - (sums[0] / count) ** 2, 0)
-    mantissa, exponent = np.frexp(np.sqrt(variance))
-    return np.where(variance > 0, np.ldexp(np.rint(mantissa * 2**20), exponent - 20), 1.0) * extent
 
 
 def variance_shares(points: Floats) -> Floats:

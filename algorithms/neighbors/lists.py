@@ -5,6 +5,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from peakscale.algorithms.arrays import Array, Floats, Ints, RowIds
+from peakscale.algorithms.geometry.dimension import LEAST_DISTANCE
 from peakscale.algorithms.kernel import kernel
 from peakscale.algorithms.records import Held
 
@@ -131,15 +132,6 @@ def best_offers(targets: Ints, costs: Floats, tie_breaks: Ints) -> Ints:
     return order[np.diff(targets[order], prepend=-1) > 0]
 
 
-def share_found(listed: Floats, queries: Ints, distances: Floats) -> float:
-    """Recall, given the distance from each listed node to all as near as its list's end, itself included."""
-    order = np.lexsort((distances, queries))
-    starts = np.searchsorted(queries[order], np.arange(len(listed) + 1))
-    last_true = distances[order][np.minimum(starts[:-1] + listed.shape[1], starts[1:] - 1)]
-    wanted = np.minimum(np.diff(starts) - 1, listed.shape[1]).sum()
-    return float((listed <= last_true[:, None]).sum() / wanted)
-
-
 @kernel
 def first_denser(neighbors: Ints, density: Floats, rows: RowIds, places: Ints) -> None:
     """The place in each list of its first denser entry, or -1."""
@@ -184,3 +176,9 @@ def tidy_lists(given: Slots[Array], points: Floats, rows: RowIds, width: int) ->
         lengths = np.linalg.norm(points[targets] - points[offers], axis=1).astype(np.float32)
         insert_offers(tidy, distances, rows, targets, offers, lengths)
     return Lists(tidy, distances, given.ghosts)
+
+
+def mean_distances(distances: Floats, k: int) -> Floats:
+    """Over the first `k` of each list, none of which may be empty."""
+    listed = distances[:, :k]
+    return listed.mean(axis=1, where=listed < np.inf, dtype=np.float64) + LEAST_DISTANCE

@@ -18,10 +18,10 @@ class Counts(NamedTuple):
     """A row for each cluster that is present in a shard."""
 
     cluster: Ints
-    size: Ints
+    rows: Ints
+    weight: Floats
     noise: Ints
     first_row: RowIds
-    reach: Floats
     scores: Floats  # Of its exemplars.
     exemplars: RowIds
 
@@ -69,23 +69,22 @@ def count_shard(
     clusters: Ints,
     is_noise: Bools,
     scores: Floats,
-    gaps: Floats,
     counts: Ints,
+    weights: Floats,
     rows: RowIds,
     n_clusters: int,
 ) -> Counts:
-    """`gaps` is how far each node is from its neighbours."""
     best_scores, exemplars = _exemplars(clusters, scores, rows, n_clusters)
     table = Counts(
         cluster=np.arange(n_clusters),
-        size=_reduce(np.add, clusters, counts, 0, n_clusters),
+        rows=_reduce(np.add, clusters, counts, 0, n_clusters),
+        weight=_reduce(np.add, clusters, weights, 0, n_clusters),
         noise=_reduce(np.add, clusters, counts * is_noise, 0, n_clusters),
         first_row=_reduce(np.minimum, clusters, rows, NO_ROW, n_clusters),
-        reach=_reduce(np.maximum, clusters, np.where(is_noise | np.isinf(gaps), 0, gaps), 0, n_clusters),
         scores=best_scores,
         exemplars=exemplars,
     )
-    return take_rows(table, np.flatnonzero(table.size))
+    return take_rows(table, np.flatnonzero(table.rows))
 
 
 def merge_counts(tables: Counts, n_clusters: int) -> Arrays:
@@ -94,9 +93,44 @@ def merge_counts(tables: Counts, n_clusters: int) -> Arrays:
     each = np.repeat(clusters, EXEMPLARS)
     _, exemplars = _exemplars(each, tables.scores.ravel(), tables.exemplars.ravel(), n_clusters)
     return {
-        "size": _reduce(np.add, clusters, tables.size, 0, n_clusters),
+        "rows": _reduce(np.add, clusters, tables.rows, 0, n_clusters),
+        "weight": _reduce(np.add, clusters, tables.weight, 0, n_clusters),
         "noise": _reduce(np.add, clusters, tables.noise, 0, n_clusters),
         "first_row": _reduce(np.minimum, clusters, tables.first_row, NO_ROW, n_clusters),
-        "reach": _reduce(np.maximum, clusters, tables.reach, 0, n_clusters),
         "exemplars": np.where(exemplars == NO_ROW, -1, exemplars),
     }
+
+
+def by_size(weights: Floats, first_rows: RowIds) -> Ints:
+    """The order of clusters. Sums of weights differ in their last digits from one sharding to another."""
+    blunt: Floats = weights.astype(np.float32) if (weights % 1).any() else weights
+    return np.lexsort((first_rows, -blunt))
+
+
+class Sizes(NamedTuple):
+    """A row for each of the finest clusters that is present in a shard."""
+
+    cluster: Ints
+    weight: Floats
+    first_row: RowIds
+
+
+def size_shard(clusters: Ints, weights: Floats, rows: RowIds, n_clusters: int) -> Sizes:
+    totals, firsts = (
+        _reduce(np.add, clusters, weights, 0, n_clusters),
+        _reduce(np.minimum, clusters, rows, NO_ROW, n_clusters),
+    )
+    return take_rows(Sizes(np.arange(n_clusters), totals, firsts), np.flatnonzero(totals))
+
+
+def number_levels(levels: Ints, sizes: Sizes) -> tuple[Ints, Floats]:
+    """Each level numbered by size, less any that repeats the one before; and each finest cluster's size."""
+    numbered, n_before = [], 0
+    for level in levels.T:
+        clusters, count = level[sizes.cluster], int(level.max()) + 1
+        weights = _reduce(np.add, clusters, sizes.weight, 0, count)
+        if np.count_nonzero(weights) > n_before:
+            order = by_size(weights, _reduce(np.minimum, clusters, sizes.first_row, NO_ROW, count))
+            numbered.append(np.argsort(order)[level])
+        n_before = int(np.count_nonzero(weights))
+    return np.column_stack(numbered).astype(np.int32), np.bincount(sizes.cluster, sizes.weight, len(levels))

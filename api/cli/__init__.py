@@ -55,6 +55,12 @@ _carried = together(
         help="More columns to copy to the labels.",
     ),
 )
+_weight = flag(
+    "--weight",
+    topic=INPUT,
+    metavar="COL",
+    help="A column that says how many times each row counts. A row of weight 0 is only labelled.",
+)
 _output = together(
     flag("-o", "--output", topic=OUTPUT, required=True, metavar="DIR", help="The folder or URL to write."),
     flag(
@@ -81,7 +87,8 @@ def commands() -> None:
 
 
 @commands.command(cls=GroupedCommand)
-@together(_inputs, _output, _features, _carried, flags_of(Settings), flags_of(Resources), method_flags())
+@together(_inputs, _output, _features, _carried, _weight)
+@together(flags_of(Settings), flags_of(Resources), method_flags())
 def fit(inputs: tuple[str, ...], output: str, **options: Any) -> None:
     """Cluster the rows of Parquet, CSV or .npy files. Run it again to resume."""
     options = _given(options)
@@ -106,7 +113,7 @@ def predict(run: str, inputs: tuple[str, ...], output: str, **options: Any) -> N
 
 
 @commands.command(cls=GroupedCommand)
-@together(_inputs, _features, _carried, flags_of(Settings), method_flags())
+@together(_inputs, _features, _carried, _weight, flags_of(Settings), method_flags())
 @flags_of(Resources, "workers", "threads", "memory_limit")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def plan(inputs: tuple[str, ...], as_json: bool, **options: Any) -> None:

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from peakscale.algorithms.errors import InputError
-from peakscale.jobs import Names, open_input, split_off
+from peakscale.jobs import Names, as_list, open_input, split_off
 from peakscale.pipeline.methods import method_named
 from peakscale.pipeline.options import Settings
 from peakscale.pipeline.plan import granted, plan_job, refuse_memory, size_text
@@ -19,6 +19,7 @@ def plan_files(
     features: Names = None,
     id: str | None = None,
     keep: Names = None,
+    weight: str | None = None,
     method: str = "auto",
     **given: Any,
 ) -> dict[str, Any]:
@@ -28,7 +29,7 @@ def plan_files(
         method_named(method),
     )
     options = chosen.checked_options(given)
-    source = open_input(inputs, features, id, keep, None, metric=settings.metric)
+    source = open_input(inputs, features, id, as_list(keep) + as_list(weight), None, metric=settings.metric)
     refuse_shape(source, settings)
     if source.n_rows is None:  # Text files do not say how long they are.
         batches = (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -13,7 +13,6 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from peakscale import jobs
-from peakscale.algorithms.arrays import Floats
 from peakscale.algorithms.errors import InputError
 from peakscale.estimators import estimator_class
 from peakscale.graphs import as_lists, as_sparse
@@ -24,15 +23,16 @@ from peakscale.pipeline.options import Geometry, Settings, option
 from peakscale.pipeline.predict import map_rows, predict_rows
 from peakscale.pipeline.results.model import Model
 from peakscale.pipeline.results.overview import overview
+from peakscale.pipeline.results.rows import by_row
 from peakscale.pipeline.results.state import in_memory
 from peakscale.pipeline.runtime.columns import Column
 from peakscale.pipeline.runtime.executor import is_dask
 from peakscale.pipeline.runtime.job import Job
 from peakscale.pipeline.runtime.resources import Resources
-from peakscale.pipeline.sources.memory import open_data
+from peakscale.pipeline.sources.memory import open_data, open_weights
 from peakscale.pipeline.sources.source import Source
+from peakscale.pipeline.stages.dataset import LEVEL_COLUMNS
 from peakscale.pipeline.stages.neighbor_lists import lists_by_row
-from peakscale.pipeline.stages.shard import unfold
 from peakscale.pipeline.storage.store import Store, unique_name
 from peakscale.run import Run
 from peakscale.session import Scratch, deliver, session, size_of
@@ -52,14 +52,12 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
         None, str, "Where a fit on Dask keeps its state: a folder or URL that every worker can reach."
     )
 
-    def fit(self, X: Any, y: Any = None, *, graph: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, graph: Any = None) -> Self:
         """Cluster NumPy, pandas, Polars, Arrow or Dask data. `y` is ignored.
 
+        A `sample_weight` of 3 is three copies of the row. A row of weight 0 is labelled, but shapes nothing.
         `graph` replaces the neighbour search: a SciPy sparse matrix, or each row's neighbours as an array.
         """
-        return self._fit(X, graph=graph)
-
-    def _fit(self, X: Any, weights: Floats | None = None, graph: Any = None) -> Self:
         method = method_named(self.method)
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
@@ -68,8 +66,10 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
         options = method.options.checked(vars(self))
         lists = None if graph is None else as_lists(graph)
         source = open_data(X)
+        if sample_weight is not None:
+            source = replace(source, weights=open_weights(sample_weight, is_dask(X)))
         with session(X, size_of(source), self.scratch) as opened:
-            model = fit_model(opened.job, source, settings, method, options, weights, lists)
+            model = fit_model(opened.job, source, settings, method, options, lists)
             return self._adopt(model, [opened.scratch], X if is_dask(X) else None, opened.job)
 
     @classmethod
@@ -86,7 +86,7 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         self._model, self._scratches, self._lazy_input = model, list(filter(None, scratches)), lazy_input
-        self._by_block = unfold(job, model.points.origin, model.clustering.columns) if job else None
+        self._by_block = job.map(dict, by_row(job, model)) if job else None
         self._delivered: dict[str, Any] = {}
         self.n_clusters_ = model.n_clusters
         self.n_features_in_ = model.features.count
@@ -111,12 +111,12 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
         """One of the label columns, in the form of the input."""
         check_is_fitted(self)
         origin = self._model.points.origin
-        if name not in self._model.clustering.columns:
-            raise AttributeError(f"{type(self).__name__} gives no {name}.")
         if self._by_block is None:
             with self._model_session() as opened:
-                self._by_block = unfold(opened.job, origin, self._model.clustering.columns)
+                self._by_block = opened.job.map(dict, by_row(opened.job, self._model))
                 self._scratches += filter(None, [opened.scratch])
+        if name not in self._by_block.part(0):
+            raise AttributeError(f"{type(self).__name__} gives no {name}.")
         if name not in self._delivered:
             scratch = self._scratches[-1] if self._scratches else None
             self._delivered[name] = deliver(
@@ -127,6 +127,16 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
     @property
     def labels_(self) -> Any:
         return self._per_row("cluster")
+
+    @property
+    def levels_(self) -> list[Any]:
+        check_is_fitted(self)
+        levels = self._model.clustering.levels
+        return list(map(self._per_row, ["cluster"] if levels is None else LEVEL_COLUMNS[: levels.shape[1]]))
+
+    @property
+    def duplicate_of_(self) -> Any:
+        return self._per_row("duplicate_of")
 
     @property
     def is_noise_(self) -> Any:

@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
-import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from peakscale.algorithms.arrays import Floats
-from peakscale.algorithms.errors import InputError
 from peakscale.estimators.base import Clusterer
 from peakscale.estimators.docstrings import CENTER_ATTRIBUTES, CMEANS_ATTRIBUTES, Entry, documented
 from peakscale.pipeline.methods.fuzzy import fcm
 from peakscale.pipeline.methods.fuzzy.options import AmmfDsdOptions, FcmOptions
+from peakscale.pipeline.predict import on_placed
 from peakscale.pipeline.results.model import Model
 from peakscale.pipeline.stages.shard import unfold
 from peakscale.session import deliver
-
-HEAVIEST = 1e100  # Weighted sums of squares still fit a float64.
 
 
 class FuzzyCenters(Clusterer):
@@ -42,7 +38,15 @@ class FuzzyCenters(Clusterer):
                 by_node = opened.job.map(
                     fcm.all_memberships, points.coordinates, found.per_cluster, found.details
                 )
-                by_block = unfold(opened.job, points.origin, {"membership": by_node["membership"]})
+                guests = points.origin.guests and opened.job.map(
+                    on_placed,
+                    points.origin.guests,
+                    points.space,
+                    fcm.all_memberships,
+                    found.per_cluster,
+                    found.details,
+                )
+                by_block = unfold(opened.job, points.origin, {"membership": by_node["membership"]}, guests)
                 self._delivered["membership_"] = deliver(
                     self._lazy_input,
                     points.origin.layout,
@@ -72,10 +76,6 @@ class FuzzyCMeans(FuzzyCenters, FcmOptions):
 
     method: ClassVar[str] = "fcm"
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
-        """Cluster NumPy, pandas, Polars, Arrow or Dask data. A row of weight 2 pulls like two rows."""
-        return self._fit(X, None if sample_weight is None else _checked_weights(sample_weight))
-
 
 @documented(
     *CENTER_ATTRIBUTES,
@@ -101,18 +101,3 @@ class AMMFDSD(Clusterer, AmmfDsdOptions):
         self.r_ = found.details["r"]
         self.silhouette_ = found.details["silhouette"]
         self.n_iter_ = found.details["n_iter"]
-
-
-def _checked_weights(given: Any) -> Floats:
-    try:
-        weights = np.asarray(given, np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"sample_weight must hold numbers: {error}") from None
-    if weights.ndim != 1:
-        raise InputError(f"sample_weight must hold one number per row, not have the shape {weights.shape}.")
-    if not (usable := (weights >= 0) & (weights <= HEAVIEST)).all():
-        row = int(np.argmin(usable))
-        raise InputError(f"sample_weight, row {row}: {weights[row]} is not a number from 0 to {HEAVIEST:g}.")
-    if not (weights > 1 / HEAVIEST).any():
-        raise InputError("sample_weight is zero for every row. At least one weight must be above zero.")
-    return weights

@@ -47,7 +47,7 @@ def render_report(summary: dict[str, Any], clusters: pa.Table, model: Model) -> 
         "palette": PALETTE,
         "charts": charts_of(model),
         "n_clusters": summary["n_clusters"],
-        "n_rows": summary["n_rows"] - summary["n_invalid_rows"],
+        "n_rows": model.census["size"].sum().item(),
         "columns": _columns(clusters),
         "clusters": _described(clusters, model),
         "settings": {name: clipped(str(value)) for name, value in settings.items() if value is not None},

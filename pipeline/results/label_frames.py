@@ -12,5 +12,6 @@ def read_frame(piece: LabelsPiece, nullable: bool, rows: bool = True) -> Any:
     """Users' columns stay Arrow-backed, since NumPy would turn a nullable integer into a float."""
     table = piece.read(rows)
     frame = table.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
-    own = [name for name in table.column_names if name == "row" or (name in LABEL_COLUMNS and not nullable)]
+    never_null = {"row"} if nullable else set(LABEL_COLUMNS) - {"duplicate_of"}
+    own = [name for name in table.column_names if name in never_null]
     return frame.astype({name: table[name].type.to_pandas_dtype() for name in own}).set_index("row")

@@ -16,8 +16,10 @@ import xxhash
 from peakscale.algorithms.arrays import Array, Arrays, Bools, RowIds
 from peakscale.algorithms.errors import InputError
 from peakscale.pipeline.options import suggest
-from peakscale.pipeline.runtime.columns import Column, Each, as_record, load
+from peakscale.pipeline.results.model import Model
+from peakscale.pipeline.runtime.columns import Each, Parted, as_record, load
 from peakscale.pipeline.runtime.job import Job
+from peakscale.pipeline.stages.dataset import LEVEL_COLUMNS
 from peakscale.pipeline.stages.scan import Layout, starts_of
 from peakscale.pipeline.storage.store import Store, unique_name
 
@@ -102,7 +104,7 @@ def as_arrow(values: Array, valid: Bools | None = None) -> pa.Array:
 
 
 def write_labels(
-    job: Job, layout: Layout, values: Column, pieces: Sequence[Any], carried: pa.Schema | None, wanted: RowIds
+    job: Job, layout: Layout, values: Parted, pieces: Sequence[Any], carried: pa.Schema | None, wanted: RowIds
 ) -> Written:
     """One file in the job's store per piece that has rows. `pieces` is those, if columns are carried."""
     starts = layout.starts
@@ -139,12 +141,11 @@ def _file_checksum(store: Store, name: str) -> int:
 def _block_table(start: int, usable: Bools, values: Arrays) -> pa.Table:
     columns = {"row": as_arrow(np.arange(start, start + len(usable)))}
     for name, array in values.items():
-        if len(array) == len(usable):
-            columns[name] = as_arrow(array)
-        else:
-            spread = np.zeros(len(usable), array.dtype)
-            spread[usable] = array
-            columns[name] = as_arrow(spread, usable)
+        valid = None
+        if len(array) < len(usable):
+            valid, array, own = usable, np.zeros(len(usable), array.dtype), array
+            array[usable] = own
+        columns[name] = as_arrow(array, usable & (array >= 0) if name == "duplicate_of" else valid)
     return pa.Table.from_arrays(list(columns.values()), names=list(columns))
 
 
@@ -217,9 +218,12 @@ def _labels_writer(file: Any, schema: pa.Schema, carried: pa.Schema | None) -> p
     # Trying a dictionary on columns of distinct numbers would double the time.
     repetitive = [
         "cluster",
+        *LEVEL_COLUMNS,
         *(field.name for field in carried or () if not pa.types.is_primitive(field.type)),
     ]
-    schema = schema.with_metadata(_pandas_hints(carried or ()))
+    schema = schema.with_metadata(
+        _pandas_hints([*(carried or ()), *(f for f in schema if f.name == "duplicate_of")])
+    )
     return pq.ParquetWriter(file, schema, use_dictionary=repetitive, write_page_checksum=True)
 
 
@@ -255,6 +259,30 @@ def clusters_table(
         "distinctness": as_arrow(distinctness.astype(np.float64)),
         "exemplars": pa.ListArray.from_arrays(offsets, structs),
     }
+    if census["size"].dtype.kind == "f":
+        columns["rows"] = as_arrow(census["rows"])
     if centers is not None:
         columns["center"] = pa.FixedSizeListArray.from_arrays(as_arrow(centers.ravel()), centers.shape[1])
     return pa.Table.from_arrays(list(columns.values()), names=list(columns))
+
+
+def tree_table(model: Model) -> pa.Table:
+    """A row per cluster per level. A method without levels has one."""
+    levels, sizes = model.clustering.levels, model.clustering.arrays.get("finest_sizes")
+    if levels is None or sizes is None:
+        levels, sizes = np.arange(model.n_clusters)[:, None], model.census["size"]
+    else:
+        levels, sizes = levels[sizes > 0], sizes[sizes > 0]
+    tables = []
+    for number, level in enumerate(levels.T):
+        clusters, firsts = np.unique(level, return_index=True)
+        columns = {
+            "level": as_arrow(np.full(len(clusters), number, np.int32)),
+            "cluster": as_arrow(clusters.astype(np.int32)),
+            "parent": as_arrow(
+                levels[firsts, number - 1].astype(np.int32), np.full(len(clusters), number > 0)
+            ),
+            "size": as_arrow(np.bincount(level, sizes).astype(sizes.dtype)),
+        }
+        tables.append(pa.Table.from_arrays(list(columns.values()), names=list(columns)))
+    return pa.concat_tables(tables)

@@ -16,10 +16,19 @@ def _from_1(model: Document) -> Document:
         if isinstance(value, dict) and value.get("$") == "graph"
     }
     points = model["points"]
-    origin = points["origin"] | {"members": _split(points["origin"], "members")}
+    origin = points["origin"] | {"members": _split(points["origin"], "members"), "guests": None}
     partition = points["partition"] and points["partition"] | {"$": "partition"}
-    points = points | {"origin": origin, "partition": partition}
-    return model | {"points": points, "graphs": graphs, "caches": {"version": None}}
+    points = points | {"origin": origin, "partition": partition, "weighted": False}
+    # It had no levels, and knew only exact copies.
+    columns = model["clustering"]["columns"] | {"first_row": points["rows"]}
+    return model | {
+        "points": points,
+        "graphs": graphs,
+        "clustering": model["clustering"] | {"columns": columns, "levels": None},
+        "census": model["census"] | {"rows": model["census"]["size"]},
+        "guest_labels": None,
+        "caches": {"version": None},
+    }
 
 
 def _split(owner: Document, tag: str) -> Document:

@@ -7,6 +7,7 @@ from typing import Any
 
 from peakscale.algorithms.arrays import Arrays, Floats
 from peakscale.algorithms.errors import InputError
+from peakscale.pipeline.runtime.columns import Column
 from peakscale.pipeline.runtime.job import Job
 from peakscale.pipeline.sources.selection import quoted
 from peakscale.pipeline.sources.source import Source
@@ -44,8 +45,11 @@ class Model:
     points: Points
     graphs: dict[str, Graph]
     clustering: Clustering
-    census: Arrays  # Per cluster: "size", "noise", "center_row", "exemplars" and "reach".
+    census: (
+        Arrays  # Per cluster: "size" (its weight), "rows", "noise", "center_row", "exemplars" and "reach".
+    )
     overview: Arrays | None = None  # For plots; made when first needed.
+    guest_labels: Column | None = None  # Per block, for its rows of weight zero.
     caches: dict[str, Any] = field(default_factory=dict)
 
     @property

@@ -41,7 +41,7 @@ def is_flat(model: Model) -> bool:
 
 
 def overview(job: Job, model: Model) -> Arrays:
-    data, clustering, sizes = model.dataset(job), model.clustering, model.census["size"]
+    data, clustering, sizes = model.dataset(job), model.clustering, model.census["rows"]
     points, n_listed = model.points, min(model.n_clusters, LISTED_CLUSTERS)
     features = _varied_features(data)
     names = ("cluster", "is_noise", "density", "delta")

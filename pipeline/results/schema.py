@@ -21,17 +21,20 @@ from peakscale.pipeline.stages.scan import Layout
 from peakscale.pipeline.stages.shard import Members, Origin, Points
 
 SCHEMA: dict[str, tuple[type, str]] = {
-    "model": (Model, "method options settings features points graphs clustering census overview"),
+    "model": (
+        Model,
+        "method options settings features points graphs clustering census overview guest_labels",
+    ),
     "features": (Features, "count columns names sorted_columns"),
-    "points": (Points, "space partition origin coordinates rows counts weights engine index"),
+    "points": (Points, "space partition origin coordinates rows counts weights engine index weighted"),
     "space": (Space, "metric center column_units unit double"),
     "partition": (Partition, "normals offsets slopes children"),
-    "origin": (Origin, "layout groups members"),
+    "origin": (Origin, "layout groups members guests"),
     "members": (Members, "block group node"),
     "layout": (Layout, "usable pieces n_pieces"),
     "graph": (Graph, "k neighbors distances ghosts subscriptions recall"),
     "subscriptions": (Subscriptions, "sender node"),
-    "clustering": (Clustering, "columns centers distinctness per_cluster arrays details"),
+    "clustering": (Clustering, "columns centers distinctness per_cluster arrays details levels"),
 }
 _TAGS = {kind: tag for tag, (kind, _) in SCHEMA.items()}
 _CACHED = "cached"  # The tag of a named tuple of our own within a cache.

@@ -20,7 +20,7 @@ def describe_model(job: Job, model: Model) -> dict[str, Any]:
     n_rows, sizes = model.points.origin.layout.n_rows, model.census["size"]
     return {
         "n_rows": n_rows,
-        "n_invalid_rows": n_rows - int(sizes.sum()),
+        "n_invalid_rows": n_rows - int(model.census["rows"].sum()),
         "n_distinct_rows": model.points.n_nodes,
         "n_features": model.features.count,
         "n_clusters": model.n_clusters,

@@ -19,7 +19,7 @@ from peakscale.pipeline.sources.frames import WHERE, is_instance, open_frame
 from peakscale.pipeline.sources.numbers import InputTypeError
 from peakscale.pipeline.sources.source import Source
 
-__all__ = ["like_input", "open_data"]
+__all__ = ["like_input", "open_data", "open_weights"]
 
 
 def open_data(data: Any, features: Sequence[str] | None = None, *, exact: bool = False) -> Source:
@@ -57,6 +57,21 @@ def open_data(data: Any, features: Sequence[str] | None = None, *, exact: bool =
     if isinstance(data, pa.Array | pa.ChunkedArray):
         return _vectors_only(open_frame(pa.table([data], [_name(data)]), None, False))
     return _open_array(data)
+
+
+def open_weights(weights: Any, may_be_lazy: bool) -> Source:
+    """One number per row, as an input of one feature. Lazy weights for data in memory are computed."""
+    if hasattr(weights, "to_dask_array"):
+        weights = weights.to_dask_array()
+    if is_instance(weights, "dask.array", "Array") and may_be_lazy and weights.ndim == 1:
+        return open_dask_array(weights[:, None])
+    try:
+        values = np.asarray(weights, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"sample_weight must hold numbers: {error}") from None
+    if values.ndim != 1:
+        raise InputError(f"sample_weight must hold one number per row, not have the shape {values.shape}.")
+    return Source([ArrayPiece(values[:, None], "sample_weight", 0)], len(values), 1, None, None)
 
 
 def _name(column: Any) -> str:

@@ -94,8 +94,13 @@ def watched(job: Job, source: Source) -> Source:
     """The source to read in `job`, once any work that it resumes is shown to be of the same rows."""
     assert job.store is not None
     _read_again(job, source, _readings(job.store))
-    pieces = [WatchedPiece(piece, number, job.store) for number, piece in enumerate(source.pieces)]
-    return replace(source, pieces=pieces)
+    pieces = [WatchedPiece(piece, number, job.store) for number, piece in enumerate(_all_pieces(source))]
+    weights = source.weights and replace(source.weights, pieces=pieces[len(source.pieces) :])
+    return replace(source, pieces=pieces[: len(source.pieces)], weights=weights)
+
+
+def _all_pieces(source: Source) -> list[Any]:
+    return [*source.pieces, *(source.weights.pieces if source.weights else ())]
 
 
 def confirm(job: Job, source: Source) -> str:
@@ -104,10 +109,11 @@ def confirm(job: Job, source: Source) -> str:
     readings = _readings(job.store)
     _read_again(job, source, readings)
     scanned = {reading.piece: reading for reading in readings if reading.columns == FEATURES}
-    for number in range(len(source.pieces)):
+    for number in range(len(_all_pieces(source))):
         if number not in scanned:
             raise job.store.damaged(f"read-{number}-{FEATURES}-*", "missing")
-    return digest([reading.digest for reading in scanned.values() if reading.n_rows])
+    features = [scanned[number] for number in range(len(source.pieces))]
+    return digest([reading.digest for reading in features if reading.n_rows])
 
 
 def _readings(store: Store) -> list[Reading]:
@@ -121,9 +127,10 @@ def _readings(store: Store) -> list[Reading]:
 def _read_again(job: Job, source: Source, readings: list[Reading]) -> None:
     if not readings:
         return
-    if readings[-1].piece >= len(source.pieces):
+    everything = _all_pieces(source)
+    if readings[-1].piece >= len(everything):
         raise InputChangedError("the input changed while the job ran. Run again once it is complete.")
-    pieces: list[Any] = [source.pieces[reading.piece] for reading in readings]
+    pieces: list[Any] = [everything[reading.piece] for reading in readings]
     with job.progress.stage("check"):
         # With no store, so that no later attempt takes this check as done.
         same = Job(job.executor, None, job.progress).map(_reads_alike, Each(pieces), Each(readings)).gather()

@@ -51,3 +51,4 @@ class Source:
     paths: tuple[str, ...] = ()  # The inputs as given, made absolute: they open the same files again.
     table: dict[str, Any] | None = None  # The format and version of a Delta or Iceberg table.
     sorted_columns: bool = False  # The features are in neither the order named nor the files' order.
+    weights: Source | None = None  # The same rows' weights, as an input of one feature.

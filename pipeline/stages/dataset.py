@@ -30,9 +30,11 @@ Value = TypeVar("Value")
 
 GIVEN_GRAPH = "given-graph"
 
+LEVEL_COLUMNS = tuple(f"level_{number}" for number in range(5))  # Coarsest first.
 # Every column that some method writes. An input column of such a name is carried under another.
 LABEL_COLUMNS = (
-    *("row", "cluster", "is_noise", "strength", "density", "delta"),
+    *("row", "cluster", "is_noise", "strength", "density", "delta", "duplicate_of"),
+    *LEVEL_COLUMNS,
     *("cluster_2", "cluster_3", "membership", "membership_2", "membership_3"),
 )
 
@@ -49,6 +51,9 @@ class Clustering:
     per_cluster: Arrays = field(default_factory=dict)  # Reordered along with the clusters.
     arrays: Arrays = field(default_factory=dict)  # Bounded, for plots.
     details: dict[str, Any] = field(default_factory=dict)  # Plain values for the summary: what was resolved.
+    # Nested levels, broadest first, "cluster" among them: a column for each, and a row for each value of
+    # the node column "finest".
+    levels: Ints | None = None
 
 
 @dataclass
@@ -60,13 +65,16 @@ class Dataset:
     seed: int
     graphs: dict[str, Graph] = field(default_factory=dict)
     caches: dict[str, Any] = field(default_factory=dict)
+    # Points that were derived from the run's own have a name, under which their graphs are cached too.
+    name: str = ""
+    most_pieces: int = 1  # A node's pieces have the rows `row`, `row + n_rows`, and so on.
 
     def remember(self, key: str, build: Callable[[], Value]) -> Value:
         """Cache a result in the run, for `recut`. The key must name every option that it depends on.
 
         The result may nest named tuples, dicts, lists, arrays, columns and plain values.
         """
-        if key not in self.caches:
+        if (key := self.name + key) not in self.caches:
             self.caches[key] = build()
         return self.caches[key]
 
@@ -84,10 +92,15 @@ class Dataset:
                 raise InputError(f"the given graph has {given.k} neighbours per row, and {k} are needed.")
             return given
 
-        if (key := graph_key(k)) not in self.graphs:
+        def build() -> Graph:
             with self.job.progress.stage("neighbours"):
-                self.graphs[key] = build_graph(self.job, self.points, max(k, DEFAULT_NEIGHBORS))
-        return self.graphs[key]
+                return build_graph(self.job, self.points, max(k, DEFAULT_NEIGHBORS), self.most_pieces)
+
+        if self.name:
+            return self.remember(graph_key(k), build)
+        if graph_key(k) not in self.graphs:
+            self.graphs[graph_key(k)] = build()
+        return self.graphs[graph_key(k)]
 
     def around(self, graph: Graph, columns: Column | tuple[Column, ...]) -> Any:
         """As a task's argument: a column, or a record of them, by slot, so that `values[neighbors]` works."""

@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Array, Arrays, Floats, Ints
+from peakscale.algorithms.arrays import Array, Arrays, Bools, Floats, Ints
 from peakscale.algorithms.geometry.partition import Partition
 from peakscale.algorithms.neighbors import is_exact, nearest_denser
 from peakscale.algorithms.neighbors.lists import Lists, node_ids
@@ -46,11 +46,12 @@ class _AtHome(NamedTuple, Generic[Held]):
 
 
 def find_parents(
-    job: Job, points: Points, graph: Graph, density: Column, exact: bool = True
+    job: Job, points: Points, graph: Graph, density: Column, exact: bool = True, among: Column | None = None
 ) -> Parents[Column]:
     """`density` is float64.
 
     Without `exact`, a job whose lists are approximate asks only the shards likely to hold the nearest.
+    `among` marks the nodes that ask; the answers for the others mean nothing.
     """
     assert points.engine is not None
     ranks = _Ranks(density, points.rows)
@@ -59,7 +60,7 @@ def find_parents(
     exact = exact or is_exact(points.engine, points.n_nodes)
     tops = job.map(top_node, density, points.rows, points.coordinates, points.shard_numbers).gather_as(Tops)
     kept, queries = job.send(
-        _search_home, graph.lists, around, *shard, points.partition, points.shard_numbers, tops, exact
+        _search_home, graph.lists, around, *shard, points.partition, points.shard_numbers, tops, exact, among
     )
     _, offers = job.send(_answer_queries, queries, ranks, *shard, exact)
     del queries, around
@@ -77,9 +78,11 @@ def _search_home(
     shard: int,
     tops: Tops,
     exact: bool,
+    among: Bools | None,
 ) -> Outgoing:
     n_own, (density, rows) = len(points), around
     slots, delta, peaks = listed_parents(lists, density, rows)
+    peaks = peaks if among is None else peaks[among[peaks]]
     queries = ParentQueries(points[peaks], rows[peaks], density[peaks], np.full(len(peaks), np.inf), peaks)
     slots[peaks], delta[peaks] = _search(index, points, first_rows(around, n_own), queries, exact)
     queries = queries._replace(radius=delta[peaks].astype(np.float64))

@@ -81,6 +81,17 @@ def lookup(job: Job, starts: RowIds, column: Column, nodes: Column) -> Column:
     return job.map(_look_up, reply(job, requests, column), places)
 
 
+def lookup_all(job: Job, starts: RowIds, columns: dict[str, Column], nodes: Column) -> dict[str, Column]:
+    """As `lookup`, for several columns and ids that all exist."""
+    places, requests = job.send(_request_distinct, nodes, starts)
+    found = job.map(_place_replies, job.send(_publish, columns, Fused(_read_requests, requests))[1], places)
+    return {name: found[name] for name in columns}
+
+
+def _place_replies(replies: Received, places: Ints) -> dict[str, Array]:
+    return {name: values.take(places, axis=0) for name, values in replies.read().items() if name != "sender"}
+
+
 def _request_distinct(nodes: Ints, starts: RowIds) -> Outgoing:
     wanted, places = distinct(nodes)
     absent = int((wanted[:1] < 0).sum())

@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Array, Arrays, Floats, Ints, RowIds
+from peakscale.algorithms.arrays import Array, Arrays, Floats, RowIds
 from peakscale.algorithms.geometry.partition import Partition, border_queries
 from peakscale.algorithms.geometry.sampling import stratified_positions
 from peakscale.algorithms.neighbors import is_exact, search, self_neighbors
@@ -16,8 +16,8 @@ from peakscale.algorithms.neighbors.lists import (
     Lists,
     Offers,
     merge_offers,
-    share_found,
 )
+from peakscale.algorithms.neighbors.recall import Found, scan_all, share_found
 from peakscale.algorithms.records import Held
 from peakscale.pipeline.runtime.columns import Column, Spent
 from peakscale.pipeline.runtime.job import Job, Outgoing
@@ -25,7 +25,7 @@ from peakscale.pipeline.runtime.shuffle import Received
 from peakscale.pipeline.stages.exchange import Subscriptions, id_dtype, subscribe, take
 from peakscale.pipeline.stages.shard import Points
 
-RECALL_SAMPLE = 200
+RECALL_SAMPLE = 100
 # Lists for other shards are mostly padding, so only this many entries exist at once.
 ANSWER_ENTRIES = 1 << 22
 
@@ -59,16 +59,11 @@ class _HomeLists(NamedTuple, Generic[Held]):
     radii: Held
 
 
-class _Found(NamedTuple):
-    query: Ints
-    distance: Floats
-
-
-def build_graph(job: Job, points: Points, k: int) -> Graph:
+def build_graph(job: Job, points: Points, k: int, most_pieces: int = 1) -> Graph:
     assert points.engine is not None
     exact = is_exact(points.engine, points.n_nodes)
     shard = (points.index, points.coordinates, points.rows)
-    ids = id_dtype(points.origin.layout.n_rows)
+    ids = id_dtype(points.origin.layout.n_rows * most_pieces)
     local, queries = job.send(_search_home, *shard, k, points.partition, points.shard_numbers, exact, ids)
     if points.partition is None:
         lists = local.split(Lists)
@@ -94,17 +89,9 @@ def _measure_recall(job: Job, points: Points, distances: Column) -> float:
     """The share of a sample's true neighbours that its lists hold."""
     nodes = stratified_positions(points.n_nodes, RECALL_SAMPLE, 0)
     queries, listed = take(job, points.starts, [points.coordinates, distances], nodes)
-    shard = (points.index, points.coordinates, points.rows)
     # One more than a list holds, as each node finds itself.
-    true = job.map(_search_exactly, *shard, queries, listed[:, -1], listed.shape[1] + 1).gather_as(_Found)
-    return share_found(listed, true.query, true.distance)
-
-
-def _search_exactly(
-    index: Arrays, points: Floats, rows: RowIds, queries: Floats, radii: Floats, k: int
-) -> _Found:
-    found, distances = search(index, points, rows, queries, k, radii, exact=True)
-    return _Found(np.nonzero(found >= 0)[0], distances[found >= 0])
+    true = job.map(scan_all, points.coordinates, queries, listed[:, -1], listed.shape[1] + 1).gather_as(Found)
+    return share_found(listed, true)
 
 
 def _search_home(

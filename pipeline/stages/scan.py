@@ -12,7 +12,8 @@ import numpy as np
 from peakscale.algorithms.arrays import Array, Floats, Ints, RowIds
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.geometry.sampling import stratified_positions
-from peakscale.algorithms.geometry.space import Space, deviations, fault_in, moments, survey, working_width
+from peakscale.algorithms.geometry.scaling import ColumnSums, Fences, column_units, find_fences, sum_columns
+from peakscale.algorithms.geometry.space import Space, fault_in, survey, working_width
 from peakscale.algorithms.records import Held
 from peakscale.pipeline.options import MAX_FEATURES, Settings
 from peakscale.pipeline.runtime.columns import Column, Each, part_numbers
@@ -48,12 +49,14 @@ class Layout:
 
 @dataclass
 class Blocks:
-    """The input's usable rows, in input order."""
+    """The input's usable rows, in input order. Those of weight zero are set apart, as guests."""
 
     values: Column
     layout: Layout
     low: Floats
     high: Floats
+    weights: Column | None = None  # Per usable row, guests too.
+    guests: Column | None = None
 
     @property
     def n_usable(self) -> int:
@@ -158,13 +161,14 @@ def _take_rows(values: Floats, offsets: Ints) -> Floats:
 
 
 def fit_space(job: Job, blocks: Blocks, settings: Settings) -> Space:
-    extent = np.where(blocks.high - blocks.low > 1e-300, blocks.high - blocks.low, 1.0)
-    if settings.scale == "standard":
-        sums = job.map(moments, blocks.values, blocks.low, extent).total()
-        units = deviations(sums, blocks.n_usable, extent)
-    elif settings.scale == "minmax":
-        units = extent
-    else:
-        units = np.ones(working_width(len(extent), settings.metric))
     sample = sample_rows(job, blocks, SPACE_SAMPLE_ROWS, settings.seed)
+    units = np.ones(working_width(len(blocks.low), settings.metric))
+    if settings.scale != "none":
+        fences = find_fences(sample, blocks.low, blocks.high)
+        sums = job.map(_sum_columns, blocks.values, blocks.weights, fences).gather_as(ColumnSums)
+        units = column_units(settings.scale, sums, fences, sample)
     return Space.around(sample, settings.metric, units, blocks.low, blocks.high)
+
+
+def _sum_columns(values: Floats, weights: Floats | None, fences: Fences) -> ColumnSums:
+    return sum_columns(values, None if weights is None else weights[weights > 0], fences)

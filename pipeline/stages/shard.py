@@ -43,8 +43,9 @@ class Origin:
     """The way back from points to input rows. Equal rows of one block travel as one group."""
 
     layout: Layout
-    groups: Column  # Per block: each usable row's group.
+    groups: Column  # Per block: each usable row's group, or -1 for a guest.
     members: Members[Column]
+    guests: Column | None = None  # Per block: the features of its rows of weight zero, which are no nodes.
 
 
 @dataclass
@@ -60,6 +61,12 @@ class Points:
     weights: Column  # Their sample weights, summed; by default the count, as a float.
     engine: str | None = None
     index: Column | None = None
+    weighted: bool = False  # Whether weights were given.
+
+    @property
+    def has_mass(self) -> bool:
+        """Whether the nodes' weights may differ."""
+        return self.weighted or self.n_nodes < self.origin.layout.n_rows
 
     @property
     def starts(self) -> RowIds:
@@ -88,7 +95,7 @@ class Points:
         return Each(self.starts[:-1].tolist())
 
 
-class _Shard(NamedTuple, Generic[Held]):
+class Shard(NamedTuple, Generic[Held]):
     """A shard's part of `Points`."""
 
     coordinates: Held
@@ -138,7 +145,6 @@ def shard(
     partition: Partition | None,
     engine: str | None = None,
     seed: int = 0,
-    weights: Floats | None = None,
     copies: int = 1,
 ) -> Points:
     """With an engine, each shard is indexed too. Up to `copies` equal rows stay separate nodes.
@@ -146,35 +152,42 @@ def shard(
     The blocks' values are used up.
     """
     starts = blocks.layout.starts
-    block_weights = None if weights is None else Each(np.split(weights, starts[1:-1]))
     n_shards = 1 if partition is None else partition.n_shards
     arguments = (
         Spent(blocks.values),
         blocks.layout.usable,
         Each(starts[:-1]),
-        block_weights,
+        blocks.weights,
         space,
         partition,
         copies,
     )
     groups, shuffled = job.send(_route, *arguments, boxes=n_shards)
-    nodes = job.map(_settle, shuffled, copies, engine, seed).split(_Shard)
-    return _as_points(nodes, space, partition, Origin(blocks.layout, groups, nodes.members), engine)
+    nodes = job.map(_settle, shuffled, copies, engine, seed).split(Shard)
+    origin = Origin(blocks.layout, groups, nodes.members, blocks.guests)
+    return as_points(nodes, space, partition, origin, engine, blocks.weights is not None)
 
 
 def indexed(job: Job, points: Points, engine: str, seed: int) -> Points:
     """Points that were sharded with no engine, as they would be with one."""
-    plain = _Shard(points.coordinates, points.rows, points.counts, points.weights, points.origin.members, {})
-    nodes = job.map(_arrange, plain, engine, seed).split(_Shard)
+    plain = Shard(points.coordinates, points.rows, points.counts, points.weights, points.origin.members, {})
+    nodes = job.map(arrange, plain, engine, seed).split(Shard)
     origin, space = replace(points.origin, members=nodes.members), replace(points.space, double=False)
-    return _as_points(nodes, space, points.partition, origin, engine)
+    return as_points(nodes, space, points.partition, origin, engine, points.weighted)
 
 
-def _as_points(
-    nodes: _Shard[Column], space: Space, partition: Partition | None, origin: Origin, engine: str | None
+def as_points(
+    nodes: Shard[Column],
+    space: Space,
+    partition: Partition | None,
+    origin: Origin,
+    engine: str | None,
+    weighted: bool,
 ) -> Points:
     columns = nodes.coordinates, nodes.rows, nodes.counts, nodes.weights
-    return Points(space, partition, origin, *columns, engine, nodes.search_index if engine else None)
+    return Points(
+        space, partition, origin, *columns, engine, nodes.search_index if engine else None, weighted
+    )
 
 
 def _route(
@@ -190,19 +203,22 @@ def _route(
     firsts, groups = fold(points, copies)
     if len(firsts) < len(points):
         points = np.take(points, firsts, axis=0)
+    rows = np.flatnonzero(usable) if weights is None else np.flatnonzero(usable)[weights > 0]
     fields = {
         "point": points,
-        "row": np.flatnonzero(usable)[firsts] + start,
+        "row": rows[firsts] + start,
         "group": np.arange(len(firsts), dtype=np.int32),
         "count": np.bincount(groups).astype(np.int32),
     }
     if weights is not None:
-        fields["weight"] = np.bincount(groups, weights[usable])
+        fields["weight"] = np.bincount(groups, weights[weights > 0]).astype(np.float64)
+        groups, fitted = np.full(len(weights), -1, np.int32), groups
+        groups[weights > 0] = fitted
     homes = np.zeros(len(points), np.int32) if partition is None else home_shards(partition, points)
     return Outgoing(homes, fields, kept=groups)
 
 
-def _settle(received: Received, copies: int, engine: str | None, seed: int) -> _Shard[Array]:
+def _settle(received: Received, copies: int, engine: str | None, seed: int) -> Shard[Array]:
     # Blocks are in input order, so the shard's rows are too, however the input was split.
     records = received.read()
     points = records.pop("point")
@@ -212,11 +228,11 @@ def _settle(received: Received, copies: int, engine: str | None, seed: int) -> _
     if len(firsts) < len(points):
         points = np.take(points, firsts, axis=0)
     members = Members(records["sender"], records["group"], nodes)
-    settled = _Shard(points, records["row"][firsts], counts.astype(np.int64), weights, members, {})
-    return _arrange(settled, engine, seed, overwrite=True) if engine else settled
+    settled = Shard(points, records["row"][firsts], counts.astype(np.int64), weights, members, {})
+    return arrange(settled, engine, seed, overwrite=True) if engine else settled
 
 
-def _arrange(nodes: _Shard[Array], engine: str, seed: int, overwrite: bool = False) -> _Shard[Array]:
+def arrange(nodes: Shard[Array], engine: str, seed: int, overwrite: bool = False) -> Shard[Array]:
     """Keep the nodes in their index's order: near nodes are then near in memory, for every later stage."""
     points = nodes.coordinates.astype(working_dtype(nodes.coordinates.shape[1]), copy=False)
     order, points, index = build_index(points, engine, seed, nodes.rows, overwrite)
@@ -224,13 +240,28 @@ def _arrange(nodes: _Shard[Array], engine: str, seed: int, overwrite: bool = Fal
     places[order] = np.arange(len(order), dtype=np.int32)
     members = nodes.members._replace(node=places[nodes.members.node])
     rows, counts, weights = (values.take(order) for values in (nodes.rows, nodes.counts, nodes.weights))
-    return _Shard(points, rows, counts, weights, members, index)
+    return Shard(points, rows, counts, weights, members, index)
 
 
-def unfold(job: Job, origin: Origin, columns: dict[str, Column]) -> Column:
-    """Per-node columns as per-block columns, with a value for each usable row, in input order."""
+def unfold(job: Job, origin: Origin, columns: dict[str, Column], guests: Column | None = None) -> Column:
+    """Per-node columns as per-block columns, with a value for each usable row, in input order.
+
+    `guests` holds, per block, what is known of the rows of weight zero. The rest of them is NaN or -1.
+    """
     _, shuffled = job.send(_return_values, columns, origin.members, boxes=len(origin.groups))
-    return job.map(in_block_order, shuffled, origin.groups)
+    return job.map(_by_row, shuffled, origin.groups, guests)
+
+
+def _by_row(received: Received, groups: Ints, guests: Arrays | None) -> Arrays:
+    is_guest = groups < 0
+    if not is_guest.any():
+        return in_block_order(received, groups)
+    columns = {}
+    for name, fitted in in_block_order(received, groups[~is_guest]).items():
+        columns[name] = values = np.empty((len(groups), *fitted.shape[1:]), fitted.dtype)
+        values[~is_guest] = fitted
+        values[is_guest] = (guests or {}).get(name, np.nan if fitted.dtype.kind == "f" else -1)
+    return columns
 
 
 def _return_values(columns: Arrays, members: Members[Array]) -> Outgoing:

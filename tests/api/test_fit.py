@@ -35,7 +35,9 @@ def clusters_of(run):
 
 def test_the_run_directory_is_as_documented(run):
     labels = pq.read_table(f"{run.path}/labels")
-    assert labels.column_names == ["row", "key", "cluster", "is_noise", "strength", "density", "delta"]
+    levels = [f"level_{level}" for level in run.tree["level"].unique()]
+    rating = ["cluster", "is_noise", "strength", "density", "delta", "duplicate_of"]
+    assert labels.column_names == ["row", "key", *rating, *levels]
     assert labels["row"].to_pylist() == list(range(900))
     assert labels["key"].combine_chunks() == IDS
     assert labels["cluster"].type == pa.int32()
@@ -51,7 +53,7 @@ def test_the_run_directory_is_as_documented(run):
         assert [(found[e["row"]], e["key"]) for e in cluster.exemplars] == [
             (cluster.cluster, IDS[e["row"]].as_py()) for e in cluster.exemplars
         ]
-    assert (run.summary["format_version"], run.summary["n_rows"], run.summary["n_clusters"]) == (1, 900, 4)
+    assert (run.summary["format_version"], run.summary["n_rows"], run.summary["n_clusters"]) == (2, 900, 4)
     assert run.labels["key"].compute()[1] == 2**60 + 1
 
 

@@ -9,9 +9,18 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Array, Ints, RowIds
 from peakscale.algorithms.auto import basins
-from peakscale.algorithms.auto.basins import BasinPeaks, Bridges, Climbed, Local, Measured, Surroundings
+from peakscale.algorithms.auto.basins import (
+    BasinPeaks,
+    Bridges,
+    Climbed,
+    Local,
+    Measured,
+    Surroundings,
+    Texture,
+)
 from peakscale.algorithms.auto.merging import open_tallies
 from peakscale.algorithms.auto.tallies import LinkEnds, OwnLinks, Tallies, tally_home, tally_strays
+from peakscale.algorithms.geometry.dimension import intrinsic_dimension
 from peakscale.algorithms.neighbors.lists import Lists, distinct, node_ids
 from peakscale.algorithms.neighbors.parents import Parents
 from peakscale.algorithms.neighbors.pointers import Walk
@@ -34,6 +43,8 @@ class Links:
     dimension: float
     density: Column
     spacing: Column
+    mass: Column | None  # None where every node is one row.
+    usual_weight: float
 
 
 @dataclass
@@ -51,24 +62,30 @@ class Basins:
 
 def measure_links(data: Dataset, n_neighbors: int) -> Links:
     job, points = data.job, data.points
+    texture = totals(
+        job.map(basins.measure_texture, data.graph(n_neighbors).distances, points.weights).split(Texture)
+    )
 
-    def measure(k: int) -> tuple[Graph, Column, float, float]:
-        graph = data.graph(max(k, n_neighbors))
-        measured = job.map(basins.measure_lists, graph.distances, k).split(Measured)
-        return graph, measured.spacing, *basins.texture_from(totals(measured.sums), points.width)
+    def measure(k: int) -> tuple[Graph, Column, float]:
+        graph, gaps = (
+            data.graph(max(k, n_neighbors)),
+            basins.find_gaps(texture, points.n_nodes, points.width, k),
+        )
+        measured = job.map(basins.measure_lists, graph.distances, gaps).split(Measured)
+        return graph, measured.spacing, intrinsic_dimension(totals(measured.growth), points.width)
 
     k = basins.list_length(n_neighbors, points.n_nodes)
-    graph, spacing, dimension, grain = measure(k)
+    graph, spacing, dimension = measure(k)
     longer = min(k + basins.extra_neighbors(dimension, points.n_nodes), data.most_neighbors)
     if longer > k:
         k = longer
-        graph, spacing, dimension, grain = measure(k)
-    repeats = points.n_nodes < points.origin.layout.n_rows
-    counts = data.around(graph, points.counts) if repeats else points.counts
-    local = job.map(basins.estimate_density, graph.neighbors, spacing, counts, k, dimension, grain).split(
+        graph, spacing, dimension = measure(k)
+    usual = basins.usual_weight(texture, points.n_nodes)
+    weights = data.around(graph, points.weights) if points.has_mass else None
+    local = job.map(basins.estimate_density, graph.neighbors, spacing, weights, k, dimension, usual).split(
         Local
     )
-    return Links(graph, k, dimension, local.density, local.spacing)
+    return Links(graph, k, dimension, local.density, spacing, local.mass if points.has_mass else None, usual)
 
 
 def find_basins(data: Dataset, links: Links) -> Basins:
@@ -91,7 +108,7 @@ def tabulate(data: Dataset, found: Basins) -> Tables:
     """The table of each shard's basins, and of the boundaries that their links cross."""
     job, points, graph, climbed = data.job, data.points, found.graph, found.climbed
     starts = starts_of(climbed.peaks.node.sizes())
-    own = OwnLinks(graph.neighbors, climbed.affinities, points.counts)
+    own = OwnLinks(graph.neighbors, climbed.affinities, points.weights)
     ends = data.around(graph, LinkEnds(found.density, found.of_node))
     shard = (own, ends, found.dimension, starts, points.shard_numbers)
     bridges = Bridges(data.lookup(found.of_node, climbed.bridges.to), climbed.bridges.gap)

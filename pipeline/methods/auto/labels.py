@@ -1,4 +1,4 @@
-"""From the tree to labels: the vote, the cut, and what the default method returns."""
+"""From a cut of the tree to labels: the vote, the noise, and what the default method returns."""
 
 from typing import Any, NamedTuple
 
@@ -6,92 +6,84 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Floats, Ints, RowIds
 from peakscale.algorithms.auto import assignment, cluster_tree
-from peakscale.algorithms.auto.assignment import CenterOffers, Gains, Rating
-from peakscale.algorithms.auto.cluster_tree import Splits, Tree
-from peakscale.algorithms.auto.groups import Groups
-from peakscale.algorithms.auto.merging import Merges
-from peakscale.algorithms.errors import InputError
+from peakscale.algorithms.auto.assignment import CenterOffers, Rating
+from peakscale.algorithms.auto.cluster_tree import Tree
+from peakscale.algorithms.auto.cuts import Cut
+from peakscale.algorithms.auto.patches import LeafLinks
+from peakscale.algorithms.auto.positions import Positions, place_sample
+from peakscale.algorithms.geometry.quartiles import Bins
 from peakscale.algorithms.neighbors.pointers import cut_at
-from peakscale.pipeline.methods.auto.basin_graph import Basins
-from peakscale.pipeline.methods.auto.coarsen import Leaves
-from peakscale.pipeline.options import MAX_CLUSTERS
+from peakscale.pipeline.methods.auto.basin_graph import Links
 from peakscale.pipeline.runtime.columns import Column
+from peakscale.pipeline.runtime.job import Fused
 from peakscale.pipeline.stages.dataset import Clustering, Dataset
-from peakscale.pipeline.stages.exchange import lookup
+from peakscale.pipeline.stages.graph import Graph
 
 VOTES = 2  # Further rounds move almost nothing.
+SAMPLE_NODES = 20_000
+SAMPLE_VALUES = 1 << 23
 
 
 class Grown(NamedTuple):
     """All that a cut needs."""
 
     tree: Tree
+    links: LeafLinks
+    positions: Positions
     leaf_of_node: Column
     k: int
     dimension: float
     merged_depth: float
     density: Column
+    mass: Column | None
+    usual_weight: float
     delta: Column
     uphill: Column
 
 
-class Cut(NamedTuple):
-    splits: Splits  # Those that it takes, and some more to show.
-    n_clusters: int
-    n_found: int  # The count that the data supports.
-
-
 class Labelled(NamedTuple):
-    of_node: Column
+    cluster: Column
+    finest: Column
+    levels: Ints
     centers: RowIds
-    levels: Floats
-    distinctness: Floats
 
 
-def vote(data: Dataset, basins: Basins, leaves: Leaves, merges: Merges) -> tuple[Column, Groups]:
-    """Nodes join the cluster that they are linked to most. Gives each node's leaf, and the leaves anew."""
-    job, graph, climbed = data.job, basins.graph, basins.climbed
-    draft = cluster_tree.grow_tree(leaves.groups, merges)
-    cluster_of = cluster_tree.cut(draft, np.flatnonzero(draft.supported)).of_leaf.astype(np.int32)
-    voted = before = lookup(job, leaves.starts, leaves.of_basin, basins.of_node)
-    for _ in range(VOTES):
-        nearby = data.around(graph, voted)
-        voted = job.map(
-            assignment.reassign, graph.neighbors, climbed.affinities, climbed.uphill, nearby, cluster_of
-        )
-    gains = job.map(assignment.moved_rows, before, voted, data.points.counts).gather_as(Gains)
-    return voted, assignment.with_gains(leaves.groups, gains)
+def sample_positions(data: Dataset, links: Links, leaf_of_node: Column) -> Positions:
+    sample = data.sample(min(SAMPLE_NODES, SAMPLE_VALUES // data.points.width))
+    columns = leaf_of_node, links.density, data.points.weights, links.mass or data.points.weights
+    leaves, density, own, around = data.take(sample.nodes, *columns)
+    # As in the density, a row weighs what those around it do.
+    return place_sample(sample.coordinates, sample.weights / own * around, leaves, density / links.dimension)
 
 
-def choose_cut(tree: Tree, n_clusters: int | None, min_size: int) -> Cut:
-    """The splits that stand, or the best that give `n_clusters`. None leaves a piece under `min_size`."""
-    most = max(n_clusters or 0, min(int(tree.supported.sum()), MAX_CLUSTERS - 1))
-    splits = cluster_tree.take_splits(tree, most + cluster_tree.SHOWN_SPLITS, min_size)
-    found = min(cluster_tree.standing_count(tree, splits), MAX_CLUSTERS)
-    count = n_clusters or found
-    _refuse_size(min_size, count, len(splits.place) + 1, int(tree.rows_below.max()))
-    return Cut(splits, count, found)
-
-
-def _refuse_size(min_size: int, count: int, most: int, n_rows: int) -> None:
-    if min_size > n_rows:
-        raise InputError(f"min_cluster_size is {min_size:,}, but the input has only {n_rows:,} rows.")
-    if min_size > 1 and count > most:
-        raise InputError(
-            f"the data splits into at most {most:,} clusters of {min_size:,} rows or more, not {count:,}. "
-            "Lower n_clusters (--clusters) or min_cluster_size (--min-cluster-size)."
-        )
-
-
-def label_nodes(data: Dataset, grown: Grown, cut: Cut) -> Labelled:
-    clusters = cluster_tree.cut(grown.tree, cut.splits.place[: cut.n_clusters - 1])
-    labels = data.job.map(np.take, clusters.of_leaf.astype(np.int32), grown.leaf_of_node)
-    centers, levels = grown.tree.peak_nodes[clusters.peak_rank], clusters.level
-    distinctness = np.pad(clusters.distinctness, (0, cut.n_clusters - len(centers)))
+def label_nodes(data: Dataset, graph: Graph, grown: Grown, cut: Cut, min_size: int) -> Labelled:
+    job, tree = data.job, grown.tree
+    leaves = _vote(data, graph, grown, cut.voters)
+    if min_size > 1:
+        sizes = job.map(_weigh, leaves, data.points.weights, cut.levels[-1]).total()
+        leaves = leaves if sizes.min() >= min_size else grown.leaf_of_node
+    labels = job.map(np.take, cut.labels, leaves)
+    centers = tree.peak_nodes[cluster_tree.least_by(cut.labels, tree.peak_rank)]
+    levels = np.column_stack([cluster_tree.least_by(cut.levels[-1], level) for level in cut.levels])
     if cut.n_clusters > len(centers):
         labels, centers, sources = _split_leaves(data, grown, labels, centers, cut.n_clusters)
-        levels = levels[sources]
-    return Labelled(labels, centers, levels, distinctness)
+        return Labelled(
+            labels, labels, np.column_stack([levels[sources, :-1], np.arange(len(centers))]), centers
+        )
+    return Labelled(labels, job.map(np.take, cut.levels[-1], leaves), levels, centers)
+
+
+def _vote(data: Dataset, graph: Graph, grown: Grown, cluster_of: Ints) -> Column:
+    """Nodes join the cluster that they are linked to most. Gives each node's leaf."""
+    leaves = grown.leaf_of_node
+    for _ in range(VOTES if cluster_of.any() else 0):
+        lists = graph.neighbors, graph.distances, grown.uphill
+        leaves = data.job.map(assignment.reassign, *lists, data.around(graph, leaves), cluster_of, grown.k)
+    return leaves
+
+
+def _weigh(leaves: Ints, weights: Floats, cluster_of: Ints) -> Floats:
+    return np.bincount(cluster_of[leaves], weights, cluster_of.max() + 1)
 
 
 def _split_leaves(
@@ -109,26 +101,31 @@ def _split_leaves(
     return job.map(assignment.relabel, labels, roots, extra, sources), np.append(centers, extra), sources
 
 
-def describe(data: Dataset, grown: Grown, cut: Cut, labelled: Labelled, n_neighbors: int) -> Clustering:
-    graph = data.graph(max(grown.k, n_neighbors))
-    members = graph.neighbors, data.around(graph, labelled.of_node), grown.density
-    rating = data.job.map(assignment.rate_members, *members, labelled.levels, grown.k, grown.dimension).split(
-        Rating
-    )
-    others = cluster_tree.other_counts(grown.tree, cut.splits, cut.n_clusters, cut.n_found)
-    n_shown = min(max([cut.n_clusters, *others]) + 10, cluster_tree.SHOWN_SPLITS)
+def describe(data: Dataset, graph: Graph, grown: Grown, cut: Cut, labelled: Labelled) -> Clustering:
+    job, count = data.job, cut.n_clusters
+    bins = job.map(assignment.count_levels, labelled.cluster, grown.density, grown.dimension, count)
+    fences = assignment.noise_levels(bins.gather_as(Bins), count)
+    heft = Fused(_heft, data.points.weights, grown.mass, grown.usual_weight) if grown.mass else 1.0
+    members = graph.neighbors, data.around(graph, labelled.cluster), grown.density, heft
+    rating = job.map(assignment.rate_members, *members, fences, grown.k, grown.dimension).split(Rating)
     details: dict[str, Any] = {
-        "other_counts": others,
+        "other_counts": [cut.n_found] if cut.n_found != count else [],
         "intrinsic_dimension": round(grown.dimension, 2),
         "log_density": True,
     }
     if grown.merged_depth:
         details["merged_up_to_depth"] = grown.merged_depth
+    n_shown = min(max(len(labelled.levels), cut.n_found) + 10, cluster_tree.SHOWN_SPLITS)
     return Clustering(
-        {"cluster": labelled.of_node, "is_noise": rating.is_noise, "strength": rating.strength}
-        | {"density": grown.density, "delta": grown.delta},
+        {"cluster": labelled.cluster, "is_noise": rating.is_noise, "strength": rating.strength}
+        | {"density": grown.density, "delta": grown.delta, "finest": labelled.finest},
         labelled.centers,
-        labelled.distinctness,
+        cut.distinctness,
         arrays=cluster_tree.dendrogram(grown.tree, cut.splits, n_shown),
         details=details,
+        levels=labelled.levels,
     )
+
+
+def _heft(weights: Floats, mass: Floats, usual: float) -> Floats:
+    return weights / (usual * mass)

@@ -1,23 +1,29 @@
-"""The default method: merge basins unless their boundary is much weaker than their insides.
+"""The default method: clusters part where their links are weak, and where the space between them is empty.
 
 docs/default-method.md tells the same steps.
 """
 
 from peakscale.algorithms.auto import cluster_tree
+from peakscale.algorithms.auto.cuts import choose_cut
 from peakscale.algorithms.auto.merging import merge_all
+from peakscale.algorithms.auto.patches import link_leaves
 from peakscale.pipeline.methods.auto.basin_graph import find_basins, measure_links, tabulate
 from peakscale.pipeline.methods.auto.coarsen import coarsen
-from peakscale.pipeline.methods.auto.labels import Grown, choose_cut, describe, label_nodes, vote
+from peakscale.pipeline.methods.auto.labels import Grown, describe, label_nodes, sample_positions
 from peakscale.pipeline.methods.auto.options import AutoOptions
+from peakscale.pipeline.options import MAX_CLUSTERS
 from peakscale.pipeline.stages.dataset import Clustering, Dataset
+from peakscale.pipeline.stages.exchange import lookup
 
 
 def fit(data: Dataset, options: AutoOptions) -> Clustering:
-    """Grow the tree of clusters once, and cut it where its clusters last longest, or at `n_clusters`."""
+    """Grow the tree of clusters once, cut it where links and positions agree, and let the borders vote."""
     grown = data.remember(f"auto-tree-{options.n_neighbors}", lambda: grow_tree(data, options.n_neighbors))
-    cut = choose_cut(grown.tree, options.n_clusters, options.min_cluster_size)
-    labelled = label_nodes(data, grown, cut)
-    return describe(data, grown, cut, labelled, options.n_neighbors)
+    wanted = options.n_clusters, options.min_cluster_size, MAX_CLUSTERS
+    cut = choose_cut(grown.tree, grown.links, grown.positions, *wanted)
+    graph = data.graph(max(grown.k, options.n_neighbors))
+    labelled = label_nodes(data, graph, grown, cut, options.min_cluster_size)
+    return describe(data, graph, grown, cut, labelled)
 
 
 def grow_tree(data: Dataset, n_neighbors: int) -> Grown:
@@ -25,18 +31,22 @@ def grow_tree(data: Dataset, n_neighbors: int) -> Grown:
 
     The workers merge until the client can hold what is left: the leaves of the tree.
     """
-    n_nodes = data.points.n_nodes
-    basins = find_basins(data, measure_links(data, n_neighbors))
-    leaves = coarsen(data.job, tabulate(data, basins), n_nodes, basins.dimension)
-    merges = merge_all(leaves.groups, leaves.boundaries, n_nodes, basins.dimension)
-    leaf_of_node, groups = vote(data, basins, leaves, merges)
+    n_nodes, links = data.points.n_nodes, measure_links(data, n_neighbors)
+    basins = find_basins(data, links)
+    leaves = coarsen(data.job, tabulate(data, basins), n_nodes, links.dimension)
+    merges = merge_all(leaves.groups, leaves.boundaries, n_nodes, links.dimension)
+    leaf_of_node = lookup(data.job, leaves.starts, leaves.of_basin, basins.of_node)
     return Grown(
-        tree=cluster_tree.grow_tree(groups, merges),
+        tree=cluster_tree.grow_tree(leaves.groups, merges),
+        links=link_leaves(leaves.groups, leaves.boundaries),
+        positions=sample_positions(data, links, leaf_of_node),
         leaf_of_node=leaf_of_node,
-        k=basins.k,
-        dimension=basins.dimension,
+        k=links.k,
+        dimension=links.dimension,
         merged_depth=leaves.merged_depth,
-        density=basins.density,
+        density=links.density,
+        mass=links.mass,
+        usual_weight=links.usual_weight,
         delta=basins.delta,
         uphill=basins.climbed.uphill,
     )

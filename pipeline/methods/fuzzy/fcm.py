@@ -12,6 +12,7 @@ from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.fuzzy.cmeans import CenterSums, center_gaps, center_sums, converge, rank_centers
 from peakscale.algorithms.fuzzy.cmeans_start import Sample, Starts, choose_count, fit_fuzziness, has_collapsed
 from peakscale.algorithms.fuzzy.labels import Labelled, central_nodes, label_shard, membership_columns
+from peakscale.algorithms.geometry.reach import reach_of
 from peakscale.algorithms.geometry.space import Space, survey
 from peakscale.pipeline.methods.fuzzy.options import FcmLoopOptions, FcmOptions
 from peakscale.pipeline.runtime.columns import Column, map_leaves, totals
@@ -107,7 +108,7 @@ def _iterate(data: Dataset, start: Floats, m: float, options: FcmLoopOptions) ->
     nodes = points.coordinates, points.weights, points.rows, points.first_nodes
     labelled = job.map(label_shard, *nodes, centers, m).split(Labelled)
     sums, gaps = totals(labelled.sums), center_gaps(centers)
-    reach = np.max(labelled.reach.collect(), axis=0)
+    reach = reach_of(map_leaves(Column.gather, labelled.distances), len(centers))
     details = {
         "m": m,
         "n_iter": len(objectives),

@@ -3,6 +3,7 @@ import pytest
 
 from peakscale.algorithms.auto import basins
 from peakscale.algorithms.auto.tallies import UNIT, OwnLinks, sum_tallies, tally_links
+from peakscale.algorithms.geometry.dimension import intrinsic_dimension
 from peakscale.algorithms.records import concatenated
 
 
@@ -12,11 +13,16 @@ def lists_of(points, k):
     return lists.astype(np.int32), np.take_along_axis(distances, lists, 1).astype(np.float32)
 
 
+def measured(distances):
+    texture = basins.measure_texture(distances, np.ones(len(distances)))
+    return basins.measure_lists(distances, basins.find_gaps(texture, len(distances), 9, distances.shape[1]))
+
+
 @pytest.fixture
 def weighed():
     lists, distances = lists_of(np.random.default_rng(0).random((80, 2)), 7)
     lists[3, 4:], distances[3, 4:] = -1, np.inf
-    spacing = basins.measure_lists(distances, 7).spacing
+    spacing = measured(distances).spacing
     affinities = np.zeros(lists.shape, np.float32)
     basins.weigh_links(lists, distances, spacing, np.zeros(81, np.uint8), affinities)
     return lists, distances, spacing, affinities
@@ -26,8 +32,17 @@ def weighed():
 def test_dimension_is_that_of_the_data_and_not_of_its_columns(dimension):
     rng = np.random.default_rng(0)
     points = rng.random((800, dimension)) @ np.linalg.qr(rng.standard_normal((9, dimension)))[0].T
-    sums = basins.measure_lists(lists_of(points, 15)[1], 15).sums
-    assert basins.texture_from(sums, 9) == pytest.approx((dimension, 0), rel=0.15, abs=1e-4)
+    assert intrinsic_dimension(measured(lists_of(points, 15)[1]).growth, 9) == pytest.approx(
+        dimension, rel=0.15
+    )
+
+
+def test_the_list_of_a_small_group_ends_at_its_gap():
+    rng = np.random.default_rng(0)
+    distances = lists_of(np.vstack([rng.random((6, 2)) / 10 + 5, rng.random((400, 2))]), 15)[1]
+    spacing = measured(distances).spacing
+    np.testing.assert_allclose(spacing[:6], distances[:6, :5].mean(axis=1), rtol=1e-6)
+    np.testing.assert_allclose(spacing[6:], distances[6:].mean(axis=1), rtol=1e-6)
 
 
 def test_affinity_is_closeness_times_overlap(weighed):

@@ -85,11 +85,13 @@ def test_splits_are_nested_and_leave_no_piece_too_small(seed, min_rows):
     pieces, coarser = {0}, np.zeros(30, int)
     for split, divided in enumerate(drawn["tree_splits"]):
         pieces = pieces - {divided} | {2 * split + 1, 2 * split + 2}
-        clusters = cluster_tree.cut(tree, splits.place[: split + 1])
-        sizes = np.bincount(clusters.of_leaf, leaves.rows)
-        assert len(set(zip(coarser, clusters.of_leaf, strict=True))) == len(sizes) == split + 2
+        of_leaf = cluster_tree.cut(tree, splits.place[: split + 1])
+        sizes = np.bincount(of_leaf, leaves.rows)
+        assert len(set(zip(coarser, of_leaf, strict=True))) == len(sizes) == split + 2
         assert sizes.min() >= min_rows
         assert sorted(sizes) == sorted(drawn["tree_sizes"][list(pieces)])
-        assert set(tree.peak_nodes[clusters.peak_rank]) == set(drawn["tree_nodes"][list(pieces)])
-        coarser = clusters.of_leaf
+        assert set(tree.peak_nodes[cluster_tree.least_by(of_leaf, tree.peak_rank)]) == set(
+            drawn["tree_nodes"][list(pieces)]
+        )
+        coarser = of_leaf
     assert min_rows > 1 or len(pieces) == 30

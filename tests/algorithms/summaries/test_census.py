@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,19 +15,19 @@ def test_any_split_gives_the_plain_counts(seed, n_shards):
         rng.integers(4, size=40) * 1.0,
         rng.integers(1, 4, 40),
     )
-    noise, gaps, rows, homes = (
+    noise, weights, rows, homes = (
         rng.random(40) < 0.2,
         rng.random(40),
         rng.permutation(40),
         rng.integers(n_shards, size=40),
     )
-    columns = (clusters, noise, scores, gaps, counts, rows)
+    columns = (clusters, noise, scores, counts, weights, rows)
     tables = [count_shard(*(column[homes == shard] for column in columns), 6) for shard in range(n_shards)]
     census = merge_counts(concatenated(tables), 6)
     for cluster in range(6):
         own = clusters == cluster
         best = rows[own][np.lexsort((rows[own], -scores[own]))][:EXEMPLARS].tolist()
         assert census["exemplars"][cluster].tolist() == best + [-1] * (EXEMPLARS - len(best))
-        assert census["size"][cluster] == counts[own].sum()
+        assert census["rows"][cluster] == counts[own].sum()
         assert census["noise"][cluster] == counts[own & noise].sum()
-        assert census["reach"][cluster] == gaps[own & ~noise].max(initial=0)
+        assert census["weight"][cluster] == pytest.approx(weights[own].sum())

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -122,14 +124,22 @@ def test_any_count_up_to_the_distinct_rows_is_met(n_rows):
         np.testing.assert_array_equal(recut.labels_[recut.center_indices_], np.arange(count))
 
 
-def test_counts_nest_and_include_the_one_found():
+@pytest.mark.parametrize("count", [None, 2, 20, 600, 1000])
+def test_levels_nest_and_include_the_answer(count):
+    model = PeakClustering(n_clusters=count).fit(draw_shapes(3000, 0)[0])
+    counts = [len(set(level)) for level in model.levels_]
+    assert 1 < len(counts) <= 5 and counts == sorted(set(counts))
+    np.testing.assert_array_equal(model.levels_[counts.index(model.n_clusters_)], model.labels_)
+    for broad, fine in pairwise(model.levels_):
+        assert len(set(zip(broad, fine, strict=True))) == fine.max() + 1
+        assert (np.diff(np.bincount(fine)) <= 0).all()
+
+
+def test_a_recut_to_the_count_of_a_level_gives_that_level():
     model = PeakClustering().fit(draw_shapes(3000, 0)[0])
     assert_same(model, model.recut(n_clusters=model.n_clusters_))
-    coarser = np.zeros(3000, int)
-    for count in (2, 5, 20, 100, 1000):
-        labels = model.recut(n_clusters=count).labels_
-        assert len(set(zip(coarser, labels, strict=True))) == count
-        coarser = labels
+    for level in model.levels_:
+        np.testing.assert_array_equal(model.recut(n_clusters=level.max() + 1).labels_, level)
 
 
 def test_a_coarser_level_is_among_the_other_counts():

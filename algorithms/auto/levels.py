@@ -1,0 +1,142 @@
+"""Which cut is the answer, and which broader and finer ones are offered beside it. Labels are by patch."""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from peakscale.algorithms.arrays import Floats, Ints
+from peakscale.algorithms.auto.patches import Patches, mend, nest
+from peakscale.algorithms.auto.positions import Clearance, Positions, Witnesses
+
+MOST_CLUSTERS = 512  # With more, the sample says too little of each.
+COUNT_RATIO = 1.12  # Between the counts that are tried, once that is more than one.
+ROUND = 0.9  # Means speak for a cut only if this share of its rows are nearest to their own.
+CLEAR = 0.6  # Crowding under this is a dip beyond doubt.
+LEAKY = 0.01  # Of all links. Fewer, across the boundaries that would go, show gaps that must stay.
+CROWDING_FLOOR, CROWDING_POWER = 1.5, 0.8
+MARGIN = 1.02  # In favour of the cut by lifetimes.
+NEAR, FAR = 1.25, 3  # Levels are at least NEAR times apart; one lies within FAR of the answer on each side.
+WORTHY = 0.8  # A finer level has at least this share of the answer's merit, unless its splits are deep.
+
+
+class Verdict(NamedTuple):
+    modularity: float
+    leak: float  # The share of links that cross between clusters.
+    clearance: Clearance
+
+    @property
+    def merit(self) -> float:
+        """High if the links stay within the clusters, and the space between them is empty."""
+        return self.modularity / (self.clearance.crowding + CROWDING_FLOOR) ** CROWDING_POWER
+
+    @property
+    def clarity(self) -> float:
+        """Among broader levels, merit would always favour the finest. Here empty space counts for more."""
+        return self.merit / (self.clearance.crowding + CLEAR)
+
+
+class Judge:
+    """Hears both witnesses on the cuts of one tree. `depth` is that of the split that made each patch."""
+
+    def __init__(self, patches: Patches, positions: Positions, depth: Floats) -> None:
+        self.patches, self.depth = patches, depth
+        self.most = min(len(patches.parent), MOST_CLUSTERS)
+        self._witnesses = Witnesses(positions, patches.of_leaf, 2 * self.most)
+        self.of_cut = cache(lambda count: self.of_labels(patches.cut(count)))
+
+    def of_labels(self, labels: Ints) -> Verdict:
+        patches, count = self.patches, int(labels.max()) + 1
+        shares = np.bincount(labels, patches.volume) / patches.volume.sum()
+        one, other = labels[patches.ends.T]
+        leak = 2 * patches.strength[one != other].sum() / patches.volume.sum()
+        clearance = self._witnesses.clearance(labels, *patches.means(labels, count))
+        return Verdict(float(1 - leak - shares @ shares), float(leak), clearance)
+
+    def counts(self, low: float, high: float) -> list[int]:
+        """Those worth trying in this range."""
+        ladder = {round(2 * COUNT_RATIO**step) for step in range(64)}
+        return sorted(count for count in ladder if low <= count <= min(high, self.most))
+
+
+def choose_count(judge: Judge, lasting: int) -> int:
+    """The count by lifetimes, unless another cut has both more merit and clearer space between clusters."""
+    own = judge.of_cut(lasting)
+    crowding = own.clearance.crowding if lasting > 1 else CLEAR
+
+    def may_replace(count: int) -> bool:
+        other = judge.of_cut(count)
+        if other.clearance.crowding >= crowding:
+            return False
+        if count < lasting:
+            return own.leak - other.leak > LEAKY
+        is_deep = judge.depth[lasting:count].min() > 0
+        return other.clearance.roundness > ROUND and (
+            is_deep or (lasting > 1 and other.clearance.crowding < CLEAR)
+        )
+
+    low = 2 if crowding > 1 else lasting
+    high = FAR * (lasting + 4) if own.clearance.roundness > ROUND else lasting
+    rivals = [count for count in judge.counts(low, high) if count != lasting and may_replace(count)]
+    best = max(rivals, key=lambda count: judge.of_cut(count).merit, default=lasting)
+    broader = [judge.of_cut(count).merit for count in judge.counts(2, lasting)] if best > lasting else []
+    return best if judge.of_cut(best).merit > max([MARGIN * own.merit, *broader]) else lasting
+
+
+def cut_to(judge: Judge, count: int, chosen: int) -> Ints:
+    """The best labels of this count. Far above the answer the tree only joins what happens to touch."""
+    patches = judge.patches
+    if count * FAR > chosen:
+        return mend(patches, patches.cut(count))
+    labels = mend(patches, patches.cut(chosen))
+    return mend(patches, _joinings(patches, labels, [count])[0][labels])
+
+
+def levels_around(judge: Judge, labels: Ints, is_cut: bool) -> list[Ints]:
+    """Nested labels, broadest first, with `labels` among them. `is_cut` says that those are a mended cut."""
+    patches, count = judge.patches, int(labels.max()) + 1
+    levels = [labels]
+    if is_cut and (counts := judge.counts(count / FAR + 1e-9, count / NEAR)):
+        levels.insert(0, patches.cut(max(counts, key=lambda count: judge.of_cut(count).clarity))[labels])
+    broadest = int(levels[0].max()) + 1
+    if counts := judge.counts(math.sqrt(count) / 2, min(math.sqrt(2 * count), count / FAR, broadest / NEAR)):
+        joined = [joining[levels[0]] for joining in _joinings(patches, levels[0], counts)]
+        levels.insert(0, max(joined, key=lambda labels: judge.of_labels(labels).clarity))
+
+    least_merit, fine = WORTHY * judge.of_cut(count).merit, count
+    while count > 1 and len(levels) < 5 and fine < FAR * count:
+        counts = judge.counts(NEAR * fine, 2 * fine)
+        worthy = [n for n in counts if judge.of_cut(n).merit > least_merit or judge.depth[count:n].min() > 0]
+        if not worthy:
+            break
+        fine = max(worthy, key=lambda count: judge.of_cut(count).merit)
+        levels.append(nest(patches, levels[-1], patches.cut(fine)))
+    return levels
+
+
+def _joinings(patches: Patches, labels: Ints, counts: list[int]) -> list[Ints]:
+    """The clusters' new labels at each of these counts, as the nearest and best linked join, two by two."""
+    n_clusters = int(labels.max()) + 1
+    means, links = patches.means(labels, n_clusters)[0], patches.links(labels, n_clusters)
+    volume, into, found = links.sum(axis=1), np.arange(n_clusters), {}
+
+    def costs_of(one: int) -> Floats:
+        # Ward's cost, over the root of the links per volume.
+        size = volume[one] * volume / (volume[one] + volume)
+        costs = size * ((means - means[one]) ** 2).sum(axis=1) / np.sqrt(links[one] / size + 1e-4)
+        return np.where((into == np.arange(n_clusters)) & (into != one), costs, np.inf)
+
+    costs = np.array([costs_of(one) for one in range(n_clusters)])
+    for count in range(n_clusters - 1, min(counts) - 1, -1):
+        kept, gone = sorted(divmod(int(costs.argmin()), n_clusters))
+        means[kept] = np.average(means[[kept, gone]], axis=0, weights=volume[[kept, gone]])
+        volume[kept] += volume[gone]
+        links[kept] += links[gone]
+        links[:, kept] += links[:, gone]
+        into[into == gone] = kept
+        costs[gone] = costs[:, gone] = np.inf
+        costs[kept] = costs[:, kept] = costs_of(kept)
+        if count in counts:
+            found[count] = np.unique(into, return_inverse=True)[1]
+    return [found[count] for count in counts]

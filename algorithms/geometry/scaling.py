@@ -1,0 +1,75 @@
+"""What `scale` divides each column by. Neither a wild cell nor rounding noise decides it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from peakscale.algorithms.arrays import Floats
+
+WILD_RANGES = 5  # A cell is wild if it lies this many times the column's usual range outside that range.
+ROUNDING_STEPS = 16  # Of the last digit: a column that varies by no more is constant.
+
+
+class Fences(NamedTuple):
+    """Per column, the range of the cells that count."""
+
+    low: Floats
+    high: Floats
+
+    @property
+    def extent(self) -> Floats:
+        return np.where(self.high - self.low > 1e-300, self.high - self.low, 1.0)
+
+
+class ColumnSums(NamedTuple):
+    """Over a block's cells within the fences, in shares of their extent so that nothing overflows."""
+
+    weight: Floats
+    total: Floats
+    squares: Floats
+    low: Floats
+    high: Floats
+
+
+def find_fences(sample: Floats, low: Floats, high: Floats) -> Fences:
+    """`low` and `high` are the range of all the rows."""
+    trimmed = max(len(sample) // 100, len(sample) >= 20)
+    first, last = np.sort(sample, axis=0)[[trimmed, -1 - trimmed]].astype(np.float64)
+    reach = np.where(last - first > _rounding(sample, first, last), WILD_RANGES * (last - first), np.inf)
+    return Fences(np.maximum(low, first - reach), np.minimum(high, last + reach))
+
+
+def _rounding(sample: Floats, low: Floats, high: Floats) -> Floats:
+    """The widest range that rounding explains. Doubles may hold what was computed in single precision."""
+    with np.errstate(over="ignore"):
+        is_single = (sample.astype(np.float32) == sample).all(axis=0)
+    is_whole = (np.rint(sample) == sample).all(axis=0) & (high - low >= 1)
+    last_digit = np.where(is_single, np.finfo(np.float32).eps, np.finfo(np.float64).eps)
+    return ROUNDING_STEPS * last_digit * np.maximum(np.abs(low), np.abs(high)) * ~is_whole
+
+
+def sum_columns(values: Floats, weights: Floats | None, fences: Fences) -> ColumnSums:
+    inside = (values >= fences.low) & (values <= fences.high)
+    shares = np.where(inside, values - fences.low, 0) / fences.extent
+    weights = np.ones(len(values)) if weights is None else weights
+    sums = (np.einsum("i,ij->j", weights, terms) for terms in (inside, shares, shares * shares))
+    ends = values.min(axis=0, where=inside, initial=np.inf), values.max(axis=0, where=inside, initial=-np.inf)
+    return ColumnSums(*(np.array([row], np.float64) for row in (*sums, *ends)))
+
+
+def column_units(scale: str, sums: ColumnSums, fences: Fences, sample: Floats) -> Floats:
+    """`sums` has a row per block."""
+    tame = Fences(sums.low.min(axis=0), sums.high.max(axis=0))
+    units = tame.extent
+    if scale == "standard":
+        weight = sums.weight.sum(axis=0)
+        variance = sums.squares.sum(axis=0) / weight - (sums.total.sum(axis=0) / weight) ** 2
+        units = np.where(variance > 0, _blunt(np.sqrt(np.maximum(variance, 0)) * fences.extent), units)
+    is_constant = tame.high - tame.low <= _rounding(sample, *tame)
+    return np.where(is_constant, np.maximum(np.abs(tame.high), 1.0), units)
+
+
+def _blunt(values: Floats) -> Floats:
+    """Rounded, so that the order of the sums does not show."""
+    mantissa, exponent = np.frexp(values)
+    return np.ldexp(np.rint(mantissa * 2**20), exponent - 20)
