@@ -18,10 +18,11 @@ from peakscale.pipeline.methods import method_named
 from peakscale.pipeline.options import Settings
 from peakscale.pipeline.results.labels import LabelsPiece, check_labels, tree_table
 from peakscale.pipeline.results.model import Model
-from peakscale.pipeline.results.rundir import labels_name, read_summary
+from peakscale.pipeline.results.rundir import labels_name, pinned, read_summary
 from peakscale.pipeline.results.state import open_model
 from peakscale.pipeline.runtime.job import Job
 from peakscale.pipeline.runtime.resources import Resources
+from peakscale.pipeline.sources.readings import holds_features
 from peakscale.pipeline.storage.store import Store
 from peakscale.report.closing import closing_summary
 from peakscale.report.page import run_html
@@ -75,8 +76,8 @@ class Run:
     """A finished fit, or the labels that `predict` wrote."""
 
     def __init__(self, root: Store) -> None:
-        self._root = root
         self.summary = read_summary(root)
+        self._root = pinned(root, self.summary)
 
     @property
     def path(self) -> str:
@@ -193,7 +194,7 @@ class Run:
         def work(job: Job) -> Result:
             return jobs.write_model(job, recut_model(job, self._model, chosen, checked), carried)
 
-        jobs.run_job(to, ("recut", self.summary["model_checksum"], chosen.name, checked), work)
+        jobs.run_job(to, ("recut", self.summary["checksum"], chosen.name, checked), work)
         return Run(to.root)
 
     def predict(
@@ -249,6 +250,9 @@ class Run:
         source = jobs.open_input(
             given["paths"], given["features"], None, [truth], self._root.options, exact=True
         )
-        if source.fingerprint != given["fingerprint"]:
+        content = given.get("content")  # Runs of format 1 have none.
+        if source.fingerprint != given["fingerprint"] or (
+            content and not holds_features(source, content, self.summary["label_rows"])
+        ):
             raise InputError(f"the input has changed since the run. Run the job again with --keep {truth}.")
         return score_labels(labels, source.pieces)

@@ -244,3 +244,21 @@ def test_a_command_replaces_a_worker_that_is_killed(rows, whole, tmp_path):
     assert job.returncode == 0 and "A worker was killed by signal 9" in said
     wait_for(lambda: all(map(is_gone, family)), 30)
     assert peakscale.open_run(tmp_path / "run").read_labels().equals(whole.read_labels())
+
+
+def test_a_run_whose_folder_was_overwritten_says_so(rows, whole, tmp_path):
+    copy = shutil.copytree(whole.path, tmp_path / "copy")
+    unread, read = peakscale.open_run(copy), peakscale.open_run(copy)
+    lazy = read.labels
+    read.recut(copy, n_clusters=2, overwrite=True)
+    for use in (
+        lazy.compute,
+        read.read_labels,
+        unread.read_labels,
+        lambda: unread.clusters,
+        lambda: unread.estimator,
+        lambda: read.recut(tmp_path / "recut", n_clusters=3),
+        lambda: read.predict(rows, tmp_path / "new"),
+    ):
+        with pytest.raises(JobError, match=f"the run at {copy} was replaced"):
+            use()

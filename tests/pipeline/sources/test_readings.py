@@ -126,3 +126,16 @@ def test_the_fingerprint_is_the_one_that_stored_runs_hold(opened, tmp_path):
     np.save(path, POINTS)
     described = ascii([(str(path), path.stat().st_size, str(path.stat().st_mtime_ns))])
     assert opened(path).fingerprint == hashlib.sha256(described.encode()).hexdigest()[:32]
+
+
+def test_score_refuses_rows_that_were_swapped_after_the_run(tmp_path):
+    location = str(tmp_path / "rows.parquet")
+    put(location, encoded("parquet"))
+    run = peakscale.fit(location, tmp_path / "run", **FIT)
+    scores = run.score("id")
+    content = run.summary["input"].pop("content")  # As in a run of format 1.
+    assert run.score("id") == scores
+    run.summary["input"]["content"] = content
+    put(location, encoded("parquet", POINTS[SWAPPED], IDS[SWAPPED]))
+    with pytest.raises(InputError, match="input has changed"):
+        run.score("id")
