@@ -21,7 +21,7 @@ from peakscale.pipeline.runtime.executor import serial_blas
 from peakscale.pipeline.runtime.task import Receipt, Task
 from peakscale.pipeline.storage.store import Store, listing_writes
 
-VISIBLE_SECONDS = 3  # A network disk may be this late to show a new folder.
+VISIBLE_SECONDS = 65  # By default NFS may trust what it knows of a folder for 60 s.
 
 
 @dataclass(frozen=True)
@@ -106,6 +106,8 @@ def _refuse_unseen(probe: Probe | None, worker: str) -> None:
         while time.monotonic() < deadline:
             if probe.store.holds(probe.name):
                 return _seen.add(probe)
+            if probe.store.files.is_object_store:  # It shows a file at once or never.
+                break
             time.sleep(0.2)
     except JobError as error:
         reason = f" ({str(error).partition(': ')[2].rstrip('.')})"
