@@ -74,10 +74,13 @@ class InputFile:
             if self.store.is_local:
                 yield self.store.open(self.path)
                 return
-            with tempfile.NamedTemporaryFile(prefix="peakscale-") as copy:
-                shutil.copyfileobj(stream, copy, 1 << 24)
-                copy.flush()
-                yield pa.OSFile(copy.name)
+            # Windows can neither reopen nor delete a temporary file that is still open.
+            with tempfile.TemporaryDirectory(prefix="peakscale-") as folder:
+                path = os.path.join(folder, "copy")
+                with open(path, "wb") as copy:
+                    shutil.copyfileobj(stream, copy, 1 << 24)
+                with pa.OSFile(path) as native:
+                    yield native
 
     def check_unchanged(self) -> None:
         # Times are not compared across a network, where listings and lookups spell them differently.

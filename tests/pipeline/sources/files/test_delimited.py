@@ -1,11 +1,14 @@
 import csv
 import gzip
+import tempfile
 from pathlib import Path
 
 import duckdb
+import fsspec
 import numpy as np
 import pandas as pd
 import polars as pl
+import psutil
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -181,6 +184,17 @@ def test_other_files_keep_the_spaces_in_their_cells(opened, carried, save):
 def test_commas_in_names_and_numbers_are_not_delimiters(opened, rows, save, delimiter):
     path = save("height, m;weight, kg\n1,75;70,5\n1,62;58,25\n".replace(";", delimiter))
     assert rows(opened(path)).tolist() == [[1.75, 70.5], [1.62, 58.25]]
+
+
+def test_a_remote_files_copy_is_open_only_once_and_then_removed(opened, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    url = f"memory://{tmp_path.name}/a.csv"
+    fsspec.filesystem("memory").pipe(url, CLEAN.encode())
+    with opened(url, ["x"]).pieces[0].feature_spans[0].rows.file.open_native() as stream:
+        assert stream.read() == CLEAN.encode()
+        assert sum(tmp_path in Path(file.path).parents for file in psutil.Process().open_files()) == 1
+    assert stream.closed
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_name_like_a_pattern_means_that_file(opened, rows, save):
