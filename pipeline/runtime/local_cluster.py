@@ -79,6 +79,8 @@ class ClusterProcess:
                 threading.Thread(target=self._note_deaths, name="peakscale-workers", daemon=True).start()
                 return line.removeprefix(READY).strip()
             said += line
+            if "nanny-instantiate-failed" in line:  # An older Dask would now wait for ever.
+                break
         first_error = re.search(r"^[\w.]+Error: .*", said, re.MULTILINE)
         raise JobError(f"the workers could not start: {first_error[0] if first_error else said[-500:]}")
 
@@ -132,16 +134,17 @@ async def _serve(folder: str, count: int, threads: int, memory_limit: int) -> No
         asynchronous=True,
     )
     print(READY + cluster.scheduler_address)
-    stopping = asyncio.create_task(asyncio.to_thread(sys.stdin.readline))
-    while not stopping.done():
+    while True:
         for pid in filter(None, (nanny.pid for nanny in cluster.workers.values())):
             _kill_if_over(pid, memory_limit)
-        await asyncio.wait([stopping], timeout=WATCH_SECONDS)
+        await asyncio.sleep(WATCH_SECONDS)
 
 
-def _main(folder: str, *numbers: str) -> None:
+async def _main(folder: str, *numbers: str) -> None:
+    serving = asyncio.create_task(_serve(folder, *map(int, numbers)))
+    stopping = asyncio.create_task(asyncio.to_thread(sys.stdin.readline))
     try:
-        asyncio.new_event_loop().run_until_complete(_serve(folder, *map(int, numbers)))
+        await next(asyncio.as_completed([serving, stopping]))
     except Exception:
         traceback.print_exc()
     finally:
@@ -154,4 +157,4 @@ def _main(folder: str, *numbers: str) -> None:
 
 
 if __name__ == "__main__":
-    _main(*sys.argv[1:])
+    asyncio.run(_main(*sys.argv[1:]))
