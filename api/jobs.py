@@ -19,8 +19,10 @@ from peakscale.pipeline.methods import method_named
 from peakscale.pipeline.options import Settings
 from peakscale.pipeline.plan import Plan, fit_resources, joins_cluster, plan_job, refuse_memory
 from peakscale.pipeline.predict import predict_rows
-from peakscale.pipeline.results.labels import Written, clusters_table, tree_table, write_labels
+from peakscale.pipeline.results.labels import Written, clusters_table, write_labels
 from peakscale.pipeline.results.model import Model
+from peakscale.pipeline.results.names.from_text import require_text
+from peakscale.pipeline.results.names.tables import Given, named_tree, with_names
 from peakscale.pipeline.results.overview import overview
 from peakscale.pipeline.results.rows import by_row
 from peakscale.pipeline.results.rundir import Draft, claim
@@ -69,6 +71,7 @@ class Result:
     labels: Written
     summary: dict[str, Any]
     model: Model | None = None
+    tree: pa.Table | None = None
 
 
 def as_list(names: Any) -> list[str]:
@@ -109,7 +112,7 @@ def open_input(
     )
 
 
-def describe_input(source: Source | None, id: str | None = None) -> dict[str, Any]:
+def describe_input(source: Source | None, id: str | None = None, text: str | None = None) -> dict[str, Any]:
     source = source or Source((), None, 0, None, None)
     return {
         "paths": list(source.paths),
@@ -117,15 +120,16 @@ def describe_input(source: Source | None, id: str | None = None) -> dict[str, An
         "table": source.table,
         "features": source.columns and list(source.columns),
         "id": id,
+        "text": text,
         "weight": source.weights and source.weights.columns and source.weights.columns[0],
         "carried": source.carried_schema.names if source.carried_schema else [],
         "renamed": dict(source.renamed),
     }
 
 
-def _carried_from(source: Source, id: str | None, layout: Layout) -> Carried:
+def _carried_from(source: Source, id: str | None, layout: Layout, text: str | None = None) -> Carried:
     pieces = [piece for piece, blocks in zip(source.pieces, layout.blocks_by_piece(), strict=True) if blocks]
-    return Carried(describe_input(source, id), source.carried_schema, pieces)
+    return Carried(describe_input(source, id, text), source.carried_schema, pieces)
 
 
 def _tied_to(source: Source, work: Callable[[Job, Source], Result]) -> Callable[[Job], Result]:
@@ -145,7 +149,11 @@ def fit_files(
     id: str | None,
     method_name: str,
     given: dict[str, Any],
+    text: str | None = None,
 ) -> None:
+    if text is not None:
+        assert source.carried_schema is not None
+        require_text(source.carried_schema.field(source.renamed.get(text, text)), text)
     settings = split_off(given, Settings)
     method = method_named(method_name)
     options = method.checked_options(given)
@@ -155,9 +163,9 @@ def fit_files(
 
     def work(job: Job, source: Source) -> Result:
         model = fit_model(job, source, settings, method, options)
-        return write_model(job, model, _carried_from(source, id, model.points.origin.layout))
+        return write_model(job, model, _carried_from(source, id, model.points.origin.layout, text))
 
-    identity = ("fit", describe_input(source, id), settings, method.name, options)
+    identity = ("fit", describe_input(source, id, text), settings, method.name, options)
     run_job(to, identity, _tied_to(source, work), plan)
 
 
@@ -180,14 +188,16 @@ def predict_files(
     run_job(to, ("predict", model_key, describe_input(source, id), invalid_rows), _tied_to(source, work))
 
 
-def write_model(job: Job, model: Model, carried: Carried) -> Result:
+def write_model(job: Job, model: Model, carried: Carried, given: Given | None = None) -> Result:
     with job.progress.stage("write"):
         layout, exemplars = model.points.origin.layout, model.census["exemplars"]
         labels = write_labels(job, layout, by_row(job, model), carried.pieces, carried.schema, exemplars)
         model.overview = overview(job, model)
-        return Result(
-            labels, {"kind": "fit", **describe_model(job, model), "input": carried.description}, model
-        )
+        summary = {"kind": "fit", **describe_model(job, model), "input": carried.description}
+    with job.progress.stage("names"):
+        text = carried.description.get("text")
+        tree = named_tree(job, model, labels.files, carried.description["renamed"].get(text, text), given)
+    return Result(labels, summary, model, tree)
 
 
 def run_job(to: Destination, identity: Any, work: Callable[[Job], Result], plan: Plan | None = None) -> None:
@@ -226,9 +236,20 @@ def _publish(draft: Draft, job: Job, result: Result, started: float) -> None:
         clusters = clusters_table(
             model.census, model.clustering.distinctness, result.labels.exemplars, model.centers
         )
-        files |= {"clusters.parquet": _as_parquet(clusters), "tree.parquet": _as_parquet(tree_table(model))}
-        files["report.html"] = render_report(summary, clusters, model).encode()
+        files = result_files(summary, model, clusters, result.tree)
     draft.publish(result.labels.files, files, summary, kept)
+
+
+def result_files(
+    summary: dict[str, Any], model: Model, clusters: pa.Table, tree: pa.Table
+) -> dict[str, bytes]:
+    """The files that show names. The tree is first, since the others take theirs from it."""
+    clusters = with_names(clusters, tree)
+    return {
+        "tree.parquet": _as_parquet(tree),
+        "clusters.parquet": _as_parquet(clusters),
+        "report.html": render_report(summary, clusters, model).encode(),
+    }
 
 
 def _as_parquet(table: pa.Table) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -16,9 +17,11 @@ from peakscale.jobs import Carried, Destination, Names, Path, Result
 from peakscale.pipeline.fit import recut_model, recut_options
 from peakscale.pipeline.methods import method_named
 from peakscale.pipeline.options import Settings
-from peakscale.pipeline.results.labels import LabelsPiece, check_labels, tree_table
+from peakscale.pipeline.results.labels import LabelsPiece, check_labels
 from peakscale.pipeline.results.model import Model
-from peakscale.pipeline.results.rundir import labels_name, pinned, read_summary
+from peakscale.pipeline.results.names import renaming
+from peakscale.pipeline.results.names.tables import carried_over, given_in, named_tree, with_names
+from peakscale.pipeline.results.rundir import amending, labels_name, pinned, read_summary
 from peakscale.pipeline.results.state import open_model
 from peakscale.pipeline.runtime.job import Job
 from peakscale.pipeline.runtime.resources import Resources
@@ -39,6 +42,7 @@ def fit(
     id: str | None = None,
     keep: Names = None,
     weight: str | None = None,
+    text: str | None = None,
     method: str = "auto",
     overwrite: bool = False,
     storage_options: dict[str, Any] | None = None,
@@ -52,18 +56,19 @@ def fit(
     `shard_rows`, `engine`), the resources (`workers`, `threads`, `memory_limit`, `scheduler`,
     `scheduler_file`) and the method's own, such as `n_clusters`, named as in its estimator.
 
-    `weight` names a column that says how many times each row counts. It is copied to the labels.
+    `weight` names a column that says how many times each row counts, and `text` one whose words name the
+    clusters. Both are copied to the labels.
     """
     to = Destination(
         Store.at(output, storage_options), overwrite, jobs.split_off(options, Resources), progress
     )
-    keep = jobs.as_list(keep) + jobs.as_list(weight)
+    keep = jobs.as_list(keep) + jobs.as_list(weight) + jobs.as_list(text)
     source = jobs.open_input(input, features, id, keep, storage_options, metric=options.get("metric"))
     if weight is not None:
         source = replace(
             source, weights=jobs.open_input(input, weight, None, None, storage_options, exact=True)
         )
-    jobs.fit_files(to, source, id, method, options)
+    jobs.fit_files(to, source, id, method, options, text)
     return Run(to.root)
 
 
@@ -89,7 +94,7 @@ class Run:
     def _repr_html_(self) -> str | None:
         if self.summary["kind"] != "fit":
             return None
-        return run_html(self.summary, LabelsPiece(self._root, "clusters.parquet", None).read())
+        return run_html(self.summary, self._clusters_table())
 
     @cached_property
     def _label_files(self) -> list[str]:
@@ -127,8 +132,7 @@ class Run:
         """A pandas DataFrame with a row per cluster."""
         import pandas as pd
 
-        self._require_fit()
-        table = LabelsPiece(self._root, "clusters.parquet", None).read()
+        table = self._clusters_table()
         frame = table.drop_columns("exemplars").to_pandas()
         frame["exemplars"] = pd.Series(table["exemplars"].to_pylist(), dtype=object)  # Keeps large ids exact.
         return frame
@@ -138,7 +142,35 @@ class Run:
         """A pandas DataFrame with a row per cluster per level, broadest first."""
         import pandas as pd
 
-        return tree_table(self._model).to_pandas().astype({"parent": pd.Int32Dtype()})
+        return self._tree_table().to_pandas().astype({"parent": pd.Int32Dtype()})
+
+    def _clusters_table(self) -> pa.Table:
+        """The tree has the last word on names: a `rename` may have been stopped between the two files."""
+        self._require_fit()
+        return with_names(LabelsPiece(self._root, "clusters.parquet", None).read(), self._tree_table())
+
+    def _tree_table(self) -> pa.Table:
+        self._require_fit()
+        if self.summary["format_version"] == 1 and not self._root.holds("tree.parquet"):
+            return named_tree(Job(), self._model)
+        return LabelsPiece(self._root, "tree.parquet", None).read()
+
+    def rename(self, names: Mapping[int, str] | renaming.Namer, *, level: int | None = None) -> None:
+        """Store your own names in the run: a dict from cluster to name, or a function.
+
+        The function gets each cluster's row of `tree` as a dict, with its "exemplars", and returns a name,
+        or None to leave it. `level` is one of the tree's; by default, that of `cluster`.
+        """
+        level = renaming.checked_level(self._tree_table(), self.summary["n_clusters"], level)
+        clusters = self._clusters_table()
+        if callable(names):  # It may take minutes, so the run is not held meanwhile.
+            names = renaming.ask(names, self._tree_table(), clusters, level)
+        elif not isinstance(names, Mapping):
+            raise InputError(f"rename takes a dict or a function, not a {type(names).__name__}.")
+        with amending(self._root, self.summary) as replace_file:
+            tree = renaming.renamed(self._tree_table(), level, names)
+            for file, content in jobs.result_files(self.summary, self._model, clusters, tree).items():
+                replace_file(file, content)
 
     def _require_fit(self) -> None:
         if self.summary["kind"] != "fit":
@@ -191,10 +223,13 @@ class Run:
             pieces = [LabelsPiece(self._root.child("labels"), name, names) for name in self._label_files]
             carried = Carried(self.summary["input"], pieces[0].read(rows=False).schema, pieces)
 
-        def work(job: Job) -> Result:
-            return jobs.write_model(job, recut_model(job, self._model, chosen, checked), carried)
+        given = given_in(self._tree_table()) if self._root.holds("tree.parquet") else {}
 
-        jobs.run_job(to, ("recut", self.summary["checksum"], chosen.name, checked), work)
+        def work(job: Job) -> Result:
+            model = recut_model(job, self._model, chosen, checked)
+            return jobs.write_model(job, model, carried, carried_over(job, given, self._model, model))
+
+        jobs.run_job(to, ("recut", self.summary["checksum"], chosen.name, checked, given), work)
         return Run(to.root)
 
     def predict(

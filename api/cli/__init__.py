@@ -61,6 +61,12 @@ _weight = flag(
     metavar="COL",
     help="A column that says how many times each row counts. A row of weight 0 is only labelled.",
 )
+_text = flag(
+    "--text",
+    topic=INPUT,
+    metavar="COL",
+    help="A column whose words name the clusters. It is copied to the labels.",
+)
 _output = together(
     flag("-o", "--output", topic=OUTPUT, required=True, metavar="DIR", help="The folder or URL to write."),
     flag(
@@ -87,7 +93,7 @@ def commands() -> None:
 
 
 @commands.command(cls=GroupedCommand)
-@together(_inputs, _output, _features, _carried, _weight)
+@together(_inputs, _output, _features, _carried, _weight, _text)
 @together(flags_of(Settings), flags_of(Resources), method_flags())
 def fit(inputs: tuple[str, ...], output: str, **options: Any) -> None:
     """Cluster the rows of Parquet, CSV or .npy files. Run it again to resume."""
@@ -113,7 +119,7 @@ def predict(run: str, inputs: tuple[str, ...], output: str, **options: Any) -> N
 
 
 @commands.command(cls=GroupedCommand)
-@together(_inputs, _features, _carried, _weight, flags_of(Settings), method_flags())
+@together(_inputs, _features, _carried, _weight, _text, flags_of(Settings), method_flags())
 @flags_of(Resources, "workers", "threads", "memory_limit")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def plan(inputs: tuple[str, ...], as_json: bool, **options: Any) -> None:

@@ -20,6 +20,7 @@ def plan_files(
     id: str | None = None,
     keep: Names = None,
     weight: str | None = None,
+    text: str | None = None,
     method: str = "auto",
     **given: Any,
 ) -> dict[str, Any]:
@@ -29,7 +30,8 @@ def plan_files(
         method_named(method),
     )
     options = chosen.checked_options(given)
-    source = open_input(inputs, features, id, as_list(keep) + as_list(weight), None, metric=settings.metric)
+    keep = as_list(keep) + as_list(weight) + as_list(text)
+    source = open_input(inputs, features, id, keep, None, metric=settings.metric)
     refuse_shape(source, settings)
     if source.n_rows is None:  # Text files do not say how long they are.
         batches = (

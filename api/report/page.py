@@ -19,11 +19,12 @@ from peakscale.pipeline.results.model import Model
 from peakscale.pipeline.results.overview import LISTED_CLUSTERS
 from peakscale.report.charts import PALETTE, charts_of, feature_name
 from peakscale.report.closing import closing_summary, counted
-from peakscale.report.plain_text import cell_text, clipped, is_text, keywords
+from peakscale.report.plain_text import cell_text, clipped
 
 TEMPLATES = Path(__file__).parent / "templates"
 TABLE_BYTES = 2_500_000  # The charts take at most 1.5 MB more.
 SHOWN_COLUMNS = 8
+SHOWN_KEYWORDS = 4
 NOTEBOOK_CLUSTERS = 10
 LOW_RECALL = 0.9
 HIGH_NOISE = 0.25
@@ -49,7 +50,7 @@ def render_report(summary: dict[str, Any], clusters: pa.Table, model: Model) -> 
         "n_clusters": summary["n_clusters"],
         "n_rows": model.census["size"].sum().item(),
         "columns": _columns(clusters),
-        "clusters": _described(clusters, model),
+        "clusters": _described(clusters, model, bool(summary["input"].get("text"))),
         "settings": {name: clipped(str(value)) for name, value in settings.items() if value is not None},
     }
     script = _template("chart.js") + _template("report.js")
@@ -121,28 +122,23 @@ def _columns(clusters: pa.Table) -> list[str]:
 
 
 def _rows(clusters: pa.Table, count: int) -> list[dict[str, Any]]:
-    """The first clusters. Each exemplar is a list of cells; "texts" joins those that are strings."""
+    """The first clusters. Each exemplar is a list of cells."""
     listed, n_columns = clusters.slice(0, count), len(_columns(clusters))
     rows = listed.drop_columns("exemplars").to_pylist()
     for row, exemplars in zip(rows, listed["exemplars"], strict=True):
         values = [[exemplar[column] for column in range(n_columns)] for exemplar in exemplars.values]
         row["exemplars"] = [[cell_text(value) for value in exemplar] for exemplar in values]
-        row["texts"] = [
-            " ".join(cell for cell, value in zip(cells, exemplar, strict=True) if is_text(value))
-            for cells, exemplar in zip(row["exemplars"], values, strict=True)
-        ]
+        row["name"] = clipped(row["name"])
         row["distinctness"] = row["distinctness"] if math.isfinite(row["distinctness"]) else None
     return rows
 
 
-def _described(clusters: pa.Table, model: Model) -> list[dict[str, Any]]:
+def _described(clusters: pa.Table, model: Model, has_text: bool) -> list[dict[str, Any]]:
     """The rows of the cluster table, as many as fit."""
     rows, spent = _rows(clusters, LISTED_CLUSTERS), 0
-    words = keywords([row.pop("texts") for row in rows])
-    # The coordinates of an embedding mean nothing to a reader, and its texts do.
-    by_words = model.features.names is None and any(words)
     for number, row in enumerate(rows):
-        row["traits"] = [{"name": word} for word in words[number]] if by_words else _traits(model, number)
+        words = [{"name": word} for word in row.pop("keywords")[:SHOWN_KEYWORDS]]
+        row["traits"] = words if has_text else _traits(model, number)
         spent += len(_as_json(row))
         if spent > TABLE_BYTES:
             return rows[:number]
@@ -181,10 +177,14 @@ def run_html(summary: dict[str, Any], clusters: pa.Table) -> str:
         line("td", ["⚠ " * check["warns"] + check["name"], check["value"], check["text"]])
         for check in _checks(summary)
     ]
-    table = [line("th", ["cluster", "size", "noise", *(f"exemplar's {name}" for name in _columns(clusters))])]
+    table = [
+        line(
+            "th", ["cluster", "name", "size", "noise", *(f"exemplar's {name}" for name in _columns(clusters))]
+        )
+    ]
     for row in _rows(clusters, NOTEBOOK_CLUSTERS):
         counts = [f"{row[name]:,}" for name in ("cluster", "size", "noise")]
-        table.append(line("td", counts + next(iter(row["exemplars"]), [])))
+        table.append(line("td", [counts[0], row["name"], *counts[1:], *next(iter(row["exemplars"]), [])]))
     more = summary["n_clusters"] - NOTEBOOK_CLUSTERS
     return (
         '<div class="tex2jax_ignore mathjax_ignore">'  # Or else a text with two dollar signs is typeset.

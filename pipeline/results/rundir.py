@@ -336,6 +336,26 @@ def _locked(root: Store) -> AbstractContextManager[Callable[[], None]]:
 
 
 @contextmanager
+def amending(root: Store, summary: dict[str, Any]) -> Iterator[Callable[[str, bytes], None]]:
+    """Hold a finished run against other writers. Gives a function that replaces one of its files whole."""
+    with _naming_disk_faults(root), _locked(root) as check:
+        root = dataclasses.replace(root, guard=check)
+        _follow_journal(root)
+        _refuse_replaced(root, summary["checksum"])
+        work = root.child(f"state/{summary['state']}")
+
+        def replace_file(name: str, content: bytes) -> None:
+            if not root.is_local:
+                return root.write_bytes(name, content)
+            work.write_bytes(name, content)
+            like = name if root.holds(name) else "clusters.parquet"
+            grant(work.path(name), access_to([root.path(like)]))
+            os.replace(work.path(name), root.path(name))
+
+        yield replace_file
+
+
+@contextmanager
 def claim(root: Store, key: str, overwrite: bool) -> Iterator[Draft]:
     """Take `root` for the job whose input and settings hash to `key`, with any work that job left.
 

@@ -137,9 +137,9 @@ def test_markup_in_names_and_values_stays_text(browser, tmp_path):
 def test_embeddings_are_told_apart_by_their_words(browser, tmp_path):
     vectors = np.tile(blobs(), 4)
     texts = np.repeat(["the lost card", "the late transfer", "the hidden fee"], SIZES)
-    run = fitted(tmp_path, {"vector": list(vectors), "text": texts}, keep="text", n_clusters=3)
+    run = fitted(tmp_path, {"vector": list(vectors), "text": texts}, text="text", n_clusters=3)
     with opened(browser, run.path) as page:
-        assert page.locator("#clusters .trait").all_inner_texts()[:4] == ["card", "lost", "late", "transfer"]
+        assert page.locator("#clusters .trait").all_inner_texts()[:2] == ["lost card", "late transfer"]
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 3), (40, 1), (30, 65_536)])

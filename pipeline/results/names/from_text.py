@@ -1,0 +1,110 @@
+"""Keywords from a text column, which the workers read from the labels that the job has written."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from peakscale.algorithms.arrays import Array, Floats, Ints, RowIds
+from peakscale.algorithms.errors import InputError
+from peakscale.algorithms.geometry.sampling import priorities
+from peakscale.algorithms.summaries import keywords
+from peakscale.algorithms.summaries.hierarchy import Hierarchy
+from peakscale.pipeline.results.labels import LabelsPiece
+from peakscale.pipeline.runtime.columns import Each
+from peakscale.pipeline.runtime.job import Job, digest
+
+READ_CHARACTERS = 2000  # Of each text: about as much as an embedding reads.
+BATCH_ROWS = 2048
+GATHERED_COUNTS = 1 << 24  # From all the tasks together: with very many files, each task reads several.
+
+
+class _Batch(NamedTuple):
+    rows: RowIds
+    leaves: Ints
+    texts: list[str]
+
+
+def require_text(field: pa.Field, name: str) -> None:
+    kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+    if kind not in (pa.string(), pa.large_string(), pa.string_view()):
+        raise InputError(f'text (--text) must name a column of strings, and "{name}" holds {field.type}.')
+
+
+def keywords_from_text(
+    job: Job, files: list[str], leaf_column: str, text_column: str, tree: Hierarchy, seed: int
+) -> list[list[str]]:
+    """Each node's keywords. `files` are labels in the job's store."""
+    assert job.store is not None
+    pieces = [LabelsPiece(job.store, file, ["row", leaf_column, text_column]) for file in files]
+
+    def tasks(values_each: int) -> Each:
+        count = int(np.clip(GATHERED_COUNTS // values_each, 1, len(pieces)))
+        return Each([pieces[first::count] for first in range(count)], digest(files))
+
+    rows, characters = job.map(_measure, tasks(2 * tree.n_leaves), tree.n_leaves).total()
+    chances, share = keywords.sample_chances(rows, int(characters.sum()))
+    parts = job.map(_sample_texts, tasks(1), chances, share, seed).collect()
+    sample = sorted(row for part in parts for row in json.loads(part.tobytes()))
+    leaves = np.array([leaf for _, leaf, _ in sample], np.int64)
+    proposal = keywords.propose([text for *_, text in sample], leaves, 1 / chances[leaves], tree)
+    if proposal.spellings and (len(sample) < rows.sum() or share < 1):
+        tally = keywords.tally_for(proposal, tree)
+        counts = job.map(_count_terms, tasks(len(tally.keys)), tally, tree).total()
+        proposal = keywords.rescored(proposal, tally, counts, rows, tree)
+    return keywords.choose(proposal, tree)
+
+
+def _batches(pieces: list[LabelsPiece]) -> Iterator[_Batch]:
+    """The rows that have a cluster. A null text is an empty one."""
+    for piece in pieces:
+        for batch in piece.carried(BATCH_ROWS):
+            if batch.column(1).null_count:
+                batch = batch.filter(batch.column(1).is_valid())
+            rows, leaves, texts = batch.columns
+            yield _Batch(_as_numpy(rows, np.int64), _as_numpy(leaves, np.int32), _as_strings(texts))
+
+
+def _as_numpy(column: pa.Array, dtype: type) -> Array:
+    """`to_numpy` would import pandas."""
+    return np.frombuffer(column.buffers()[1] or b"", dtype)[column.offset : column.offset + len(column)]
+
+
+def _as_strings(column: pa.Array) -> list[str]:
+    try:
+        texts = column.to_pylist()
+    except UnicodeDecodeError:  # Parquet's writers do not all check.
+        texts = [
+            text and text.decode(errors="replace") for text in column.cast(pa.large_binary()).to_pylist()
+        ]
+    return [(text or "")[:READ_CHARACTERS] for text in texts]
+
+
+def _measure(pieces: list[LabelsPiece], n_leaves: int) -> Ints:
+    """Each leaf's rows and characters."""
+    totals = np.zeros((2, n_leaves), np.int64)
+    for batch in _batches(pieces):
+        np.add.at(totals[0], batch.leaves, 1)
+        np.add.at(totals[1], batch.leaves, np.fromiter(map(len, batch.texts), np.int64))
+    return totals
+
+
+def _sample_texts(pieces: list[LabelsPiece], chances: Floats, share: float, seed: int) -> Array:
+    """The bytes of a JSON list of row, leaf and text."""
+    sample: list[tuple[int, int, str]] = []
+    for rows, leaves, texts in _batches(pieces):
+        drawn = np.flatnonzero(priorities(rows, chances[leaves], seed) >= 1)
+        cut = [texts[i] if share == 1 else texts[i][: round(share * len(texts[i]))] for i in drawn.tolist()]
+        sample += zip(rows[drawn].tolist(), leaves[drawn].tolist(), cut, strict=True)
+    return np.frombuffer(json.dumps(sample, ensure_ascii=False).encode(), np.uint8)
+
+
+def _count_terms(pieces: list[LabelsPiece], tally: keywords.Tally, tree: Hierarchy) -> Ints:
+    counts = np.zeros(len(tally.keys), np.int64)
+    for batch in _batches(pieces):
+        counts += keywords.count_terms(batch.texts, batch.leaves, tally, tree)
+    return counts

@@ -1,0 +1,83 @@
+"""Names for clusters that have no text: the features in which a sample of their rows stands out."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
+from peakscale.algorithms.geometry.sampling import priorities
+from peakscale.algorithms.records import take_rows
+from peakscale.algorithms.summaries.hierarchy import Hierarchy
+from peakscale.algorithms.summaries.plot_data import traits
+from peakscale.pipeline.results.model import Model
+from peakscale.pipeline.results.names.wording import Wording, from_place, from_traits
+from peakscale.pipeline.runtime.job import Job
+
+SAMPLE_NODES = 20_000
+SAMPLE_VALUES = 1 << 20
+LEAF_SAMPLE_NODES = 100
+DESCRIBED_CLUSTERS = 2000  # The largest of each level. The sample has too few rows of any others.
+
+
+class _Sample(NamedTuple):
+    rows: RowIds
+    leaves: Ints
+    weights: Floats
+    coordinates: Floats
+
+
+def wordings_from_traits(job: Job, model: Model, tree: Hierarchy, leaf_sizes: Floats) -> list[Wording]:
+    points, levels = model.points, model.clustering.levels
+    size = min(SAMPLE_NODES, SAMPLE_VALUES // points.width)
+    rates = np.maximum(size / leaf_sizes.sum(), min(LEAF_SAMPLE_NODES, size / tree.n_leaves) / leaf_sizes)
+    finest = model.clustering.columns["cluster" if levels is None else "finest"]
+    leaf_of = np.arange(tree.n_leaves) if levels is None else levels[:, -1]
+    nodes = _Sample(points.rows, finest, points.weights, points.coordinates)  # type: ignore[arg-type]
+    sample = job.map(_draw, nodes, leaf_of, rates, model.settings["seed"]).gather_as(_Sample)
+    sample = take_rows(sample, np.argsort(sample.rows))
+    wordings = []
+    for path in tree.paths:
+        clusters, count = path[sample.leaves] - path.min(), int(np.ptp(path)) + 1
+        described = min(count, DESCRIBED_CLUSTERS, size)
+        describe = _places if points.space.metric == "haversine" else _traits
+        wordings += describe(model, sample, clusters, described) + [Wording([], [])] * (count - described)
+    return wordings
+
+
+def _draw(nodes: _Sample, leaf_of: Ints, rates: Floats, seed: int) -> _Sample:
+    leaves = leaf_of[nodes.leaves]
+    chances = nodes.weights * rates[leaves]
+    drawn = np.flatnonzero(priorities(nodes.rows, chances, seed) >= 1)
+    weights = nodes.weights[drawn] / np.minimum(chances[drawn], 1)
+    return _Sample(nodes.rows[drawn], leaves[drawn], weights, nodes.coordinates[drawn])
+
+
+def _traits(model: Model, sample: _Sample, clusters: Ints, count: int) -> list[Wording]:
+    found: Arrays = traits(sample.coordinates, sample.weights, clusters, count)
+    space, columns, names = model.points.space, found["column"], model.features.names
+    by_trait = replace(
+        space, metric="euclidean", center=space.center[columns], column_units=space.column_units[columns]
+    )
+    means = by_trait.restore(found["inside"])
+    return [
+        from_traits(
+            [
+                (names[column] if names else f"feature {column}", effect > 0, mean)
+                for column, effect, mean in zip(*row, strict=True)
+                if column >= 0
+            ]
+        )
+        for row in zip(columns.tolist(), found["effect"].tolist(), means.tolist(), strict=True)
+    ]
+
+
+def _places(model: Model, sample: _Sample, clusters: Ints, count: int) -> list[Wording]:
+    totals = np.bincount(clusters, sample.weights, count)[:count]
+    sums = [np.bincount(clusters, sample.weights * axis, count)[:count] for axis in sample.coordinates.T]
+    places = model.points.space.restore(np.column_stack(sums) / np.where(totals, totals, 1)[:, None])
+    return [
+        from_place(*place) if total else Wording([], []) for place, total in zip(places, totals, strict=True)
+    ]

@@ -1,0 +1,52 @@
+"""From what sets a cluster apart to a short name that no other cluster of its level has."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+NAME_KEYWORDS = 3
+NAME_TRAITS = 2
+FEATURE_CHARACTERS = 48
+
+
+class Wording(NamedTuple):
+    keywords: list[str]
+    names: list[str]  # The best first. Each later one says more, in case the earlier are taken.
+
+
+def _lengthening(phrases: list[str], least: int) -> list[str]:
+    return [", ".join(phrases[:count]) for count in range(least, least + 3)] if phrases else []
+
+
+def from_keywords(keywords: list[str]) -> Wording:
+    return Wording(keywords, _lengthening(keywords, NAME_KEYWORDS))
+
+
+def from_traits(traits: Sequence[tuple[str, bool, float]]) -> Wording:
+    """Each trait, strongest first, is a feature's name, whether it is high in the cluster, and its mean."""
+    phrases = [f"{'high' if is_high else 'low'} {name[:FEATURE_CHARACTERS]}" for name, is_high, _ in traits]
+    means = [f"{name[:FEATURE_CHARACTERS]} near {float(f'{mean:.3g}'):,.12g}" for name, _, mean in traits]
+    return Wording(phrases, _lengthening(phrases, NAME_TRAITS) + _lengthening(means, NAME_TRAITS))
+
+
+def from_place(north: float, east: float) -> Wording:
+    names = [
+        f"around {abs(north):.{digits}f}°{'S' if north < 0 else 'N'} "
+        f"{abs(east):.{digits}f}°{'W' if east < 0 else 'E'}"
+        for digits in (2, 4)
+    ]
+    return Wording(names[:1], names)
+
+
+def distinct_names(wordings: Sequence[Wording], reserved: Collection[str] = ()) -> list[str]:
+    """For the clusters of one level, in order. One that has nothing else to tell it apart gets its number."""
+    taken, names = set(reserved), []
+    for cluster, wording in enumerate(wordings):
+        name = next((name for name in wording.names if name not in taken), None)
+        name = name or (f"{wording.names[0]} ({cluster})" if wording.names else f"cluster {cluster}")
+        while name in taken:
+            name += f" ({cluster})"
+        taken.add(name)
+        names.append(name)
+    return names
