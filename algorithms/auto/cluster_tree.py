@@ -7,7 +7,9 @@ import numpy as np
 from peakscale.algorithms.arrays import Array, Arrays, Bools, Floats, Ints, RowIds
 from peakscale.algorithms.auto.groups import Groups
 from peakscale.algorithms.auto.lifetimes import standing_splits
-from peakscale.algorithms.auto.merging import Merges
+from peakscale.algorithms.auto.merging import Merges, few_rows_penalty
+from peakscale.algorithms.auto.positions import Positions
+from peakscale.algorithms.auto.slices import without_slices
 from peakscale.algorithms.kernel import kernel
 from peakscale.algorithms.neighbors.lists import shorten_paths
 from peakscale.algorithms.records import first_rows
@@ -30,15 +32,18 @@ class Tree(NamedTuple):
     supported: Bools
 
 
-def grow_tree(leaves: Groups, merges: Merges) -> Tree:
+def grow_tree(leaves: Groups, merges: Merges, positions: Positions) -> Tree:
     depth = merges.depth
     supported = standing_splits(merges, leaves.nodes)
-    support = merges.size * np.logaddexp(0, 4 * (np.minimum(depth, CLEAR_DEPTH) + depth / 1000 + NEAR_MISS))
-    ranking = np.lexsort((-support, ~supported))
+    # Size counts in the support anyway, so a split that fell gets back half its penalty for few rows.
+    fairer = depth + ~supported * few_rows_penalty(merges.size, leaves.nodes.sum()) / 2
+    support = merges.size * np.logaddexp(0, 4 * (np.minimum(fairer, CLEAR_DEPTH) + depth / 1000 + NEAR_MISS))
     parent, children = np.arange(len(leaves.rows)), np.empty(len(depth), np.int64)
     degrees, edge_sums = np.zeros((2, len(parent)), np.int64)
     rows_below = leaves.rows.copy()
     _hang(merges.ends, degrees, edge_sums, parent, children, rows_below)
+    supported = without_slices(parent, children, depth, supported, positions)
+    ranking = np.lexsort((-support, ~supported))
     by_density = np.lexsort((leaves.peak_row, -leaves.peak_density))
     return Tree(
         parent=parent,

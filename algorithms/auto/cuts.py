@@ -7,7 +7,7 @@ import numpy as np
 from peakscale.algorithms.arrays import Floats, Ints
 from peakscale.algorithms.auto import cluster_tree, levels
 from peakscale.algorithms.auto.cluster_tree import Splits, Tree
-from peakscale.algorithms.auto.patches import MOST_PATCHES, LeafLinks, gather_patches
+from peakscale.algorithms.auto.patches import MOST_PATCHES, LeafLinks, gather_patches, mend
 from peakscale.algorithms.auto.positions import Positions
 from peakscale.algorithms.errors import InputError
 
@@ -23,44 +23,63 @@ class Cut(NamedTuple):
 
 
 def choose_cut(
-    tree: Tree, links: LeafLinks, positions: Positions, n_clusters: int | None, min_size: int, most: int
+    tree: Tree,
+    links: LeafLinks,
+    positions: Positions,
+    n_clusters: int | None,
+    min_size: int,
+    most: int,
+    level: int | None = None,
 ) -> Cut:
-    """The count that the data supports, or `n_clusters`. No cluster weighs under `min_size`."""
+    """The count that the data supports, or `n_clusters`, or that `level`. None weighs under `min_size`."""
     needed = max(n_clusters or 0, min(int(tree.supported.sum()), most - 1))
     splits = cluster_tree.take_splits(tree, max(needed + cluster_tree.SHOWN_SPLITS, MOST_PATCHES), min_size)
     found = min(cluster_tree.standing_count(tree, splits), most)
     _refuse_size(min_size, n_clusters or found, len(splits.place) + 1, tree.rows_below.max())
     patches = gather_patches(tree, splits, links, positions)
     judge = levels.Judge(patches, positions, np.append(np.inf, tree.depth[splits.place]))
-    offered: list[Ints] = []
-    if found <= judge.most:
-        if found > tree.supported.sum():  # Or else `min_size` has left a stray group in some cluster.
-            found = levels.choose_count(judge, found)
-        offered = levels.levels_around(judge, voters := levels.cut_to(judge, found, found), is_cut=True)
+    if tree.supported.sum() < found <= judge.most:  # Or else `min_size` has left a stray group in a cluster.
+        found = levels.choose_count(judge, found)
     count = n_clusters or found
     if count > judge.most:
-        return _plain_cut(tree, splits, count, found)
-    if count not in [level.max() + 1 for level in offered]:
-        voters = levels.cut_to(judge, count, found if offered else count)
-        offered = levels.levels_around(judge, voters, is_cut=not offered or count * levels.FAR > found)
-    labels = next(level for level in offered if level.max() + 1 == count)
-    clearance = judge.of_labels(labels).clearance
+        return _plain_cut(tree, splits, count, found, level)
+    is_cut = found > judge.most or count * levels.FAR > found
+    voters = mend(patches, patches.cut(count)) if is_cut else levels.join_to(judge, count, found)
+    offered = levels.levels_around(judge, voters, is_cut)
+    labels = voters if level is None else _level(offered, level)
+    count, clearance = int(labels.max()) + 1, judge.of_labels(labels).clearance
     emptiness = (clearance.central + 1e-300) / (clearance.central + clearance.midway + 2e-300)
     *offered, labels, voters = (
-        level[patches.of_leaf].astype(np.int32) for level in (*offered, labels, voters)
+        of_patch[patches.of_leaf].astype(np.int32) for of_patch in (*offered, labels, voters)
     )
     depth = _depth_score(tree, splits.place[: max(count, found) - 1], labels)
     return Cut(splits, count, found, offered, labels, voters, (depth + emptiness) / 2 * (count > 1))
 
 
-def _plain_cut(tree: Tree, splits: Splits, count: int, found: int) -> Cut:
+def _level(offered: list[Ints], level: int) -> Ints:
+    if level >= len(offered):
+        raise InputError(
+            f"level (--level) is {level}, but the finest level of this data is {len(offered) - 1}."
+        )
+    return offered[level]
+
+
+def _plain_cut(tree: Tree, splits: Splits, count: int, found: int, level: int | None) -> Cut:
     """For more clusters than positions can speak for."""
     held = min(count, len(splits.place) + 1)
     counts = sorted({held} | {broad for power in (1 / 3, 2 / 3) if (broad := round(held**power)) > 1})
     offered = [cluster_tree.cut(tree, splits.place[: count - 1]) for count in counts]
-    distinctness = _depth_score(tree, splits.place[: held - 1], offered[-1]) * (held > 1)
+    labels = offered[-1] if level is None else _level(offered, level)
+    count = count if level is None else counts[level]
+    distinctness = _depth_score(tree, splits.place[: held - 1], labels) * (held > 1)
     return Cut(
-        splits, count, found, offered, offered[-1], offered[-1], np.pad(distinctness, (0, count - held))
+        splits,
+        count,
+        found,
+        offered,
+        labels,
+        offered[-1],
+        np.pad(distinctness, (0, count - len(distinctness))),
     )
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from peakscale.algorithms.arrays import Floats, Ints
+from peakscale.algorithms.auto.cluster_tree import NEAR_MISS
 from peakscale.algorithms.auto.patches import Patches, mend, nest
 from peakscale.algorithms.auto.positions import Clearance, Positions, Witnesses
 
@@ -14,8 +15,9 @@ MOST_CLUSTERS = 512  # With more, the sample says too little of each.
 COUNT_RATIO = 1.12  # Between the counts that are tried, once that is more than one.
 ROUND = 0.9  # Means speak for a cut only if this share of its rows are nearest to their own.
 CLEAR = 0.6  # Crowding under this is a dip beyond doubt.
+FLAT = 2.5  # In so few dimensions the lists show every valley, and positions undo no split.
 LEAKY = 0.01  # Of all links. Fewer, across the boundaries that would go, show gaps that must stay.
-CROWDING_FLOOR, CROWDING_POWER = 1.5, 0.8
+CROWDING_FLOOR, CROWDING_POWER = 1.5, 0.7
 MARGIN = 1.02  # In favour of the cut by lifetimes.
 NEAR, FAR = 1.25, 3  # Levels are at least NEAR times apart; one lies within FAR of the answer on each side.
 WORTHY = 0.8  # A finer level has at least this share of the answer's merit, unless its splits are deep.
@@ -42,6 +44,7 @@ class Judge:
 
     def __init__(self, patches: Patches, positions: Positions, depth: Floats) -> None:
         self.patches, self.depth = patches, depth
+        self.n_sampled, self.dimension = len(positions.leaf), positions.dimension
         self.most = min(len(patches.parent), MOST_CLUSTERS)
         self._witnesses = Witnesses(positions, patches.of_leaf, 2 * self.most)
         self.of_cut = cache(lambda count: self.of_labels(patches.cut(count)))
@@ -49,10 +52,13 @@ class Judge:
     def of_labels(self, labels: Ints) -> Verdict:
         patches, count = self.patches, int(labels.max()) + 1
         shares = np.bincount(labels, patches.volume) / patches.volume.sum()
-        one, other = labels[patches.ends.T]
-        leak = 2 * patches.strength[one != other].sum() / patches.volume.sum()
+        leak = self.leak(labels)
         clearance = self._witnesses.clearance(labels, *patches.means(labels, count))
-        return Verdict(float(1 - leak - shares @ shares), float(leak), clearance)
+        return Verdict(float(1 - leak - shares @ shares), leak, clearance)
+
+    def leak(self, labels: Ints) -> float:
+        one, other = labels[self.patches.ends.T]
+        return float(2 * self.patches.strength[one != other].sum() / self.patches.volume.sum())
 
     def counts(self, low: float, high: float) -> list[int]:
         """Those worth trying in this range."""
@@ -63,20 +69,22 @@ class Judge:
 def choose_count(judge: Judge, lasting: int) -> int:
     """The count by lifetimes, unless another cut has both more merit and clearer space between clusters."""
     own = judge.of_cut(lasting)
-    crowding = own.clearance.crowding if lasting > 1 else CLEAR
+    crowding = own.clearance.crowding if lasting > 1 else CLEAR - 1.5 / math.sqrt(judge.n_sampled)
 
     def may_replace(count: int) -> bool:
+        if count < lasting and own.leak - judge.leak(judge.patches.cut(count)) <= LEAKY:
+            return False
         other = judge.of_cut(count)
         if other.clearance.crowding >= crowding:
             return False
         if count < lasting:
-            return own.leak - other.leak > LEAKY
-        is_deep = judge.depth[lasting:count].min() > 0
+            return True
+        is_deep = judge.depth[lasting:count].min() > (0 if lasting > 1 else -NEAR_MISS)
         return other.clearance.roundness > ROUND and (
             is_deep or (lasting > 1 and other.clearance.crowding < CLEAR)
         )
 
-    low = 2 if crowding > 1 else lasting
+    low = 2 if crowding > 1 and judge.dimension > FLAT else lasting
     high = FAR * (lasting + 4) if own.clearance.roundness > ROUND else lasting
     rivals = [count for count in judge.counts(low, high) if count != lasting and may_replace(count)]
     best = max(rivals, key=lambda count: judge.of_cut(count).merit, default=lasting)
@@ -84,11 +92,9 @@ def choose_count(judge: Judge, lasting: int) -> int:
     return best if judge.of_cut(best).merit > max([MARGIN * own.merit, *broader]) else lasting
 
 
-def cut_to(judge: Judge, count: int, chosen: int) -> Ints:
-    """The best labels of this count. Far above the answer the tree only joins what happens to touch."""
+def join_to(judge: Judge, count: int, chosen: int) -> Ints:
+    """For a count far below the answer, where the tree only joins what happens to touch."""
     patches = judge.patches
-    if count * FAR > chosen:
-        return mend(patches, patches.cut(count))
     labels = mend(patches, patches.cut(chosen))
     return mend(patches, _joinings(patches, labels, [count])[0][labels])
 

@@ -100,6 +100,10 @@ def chance(groups: Groups, n_nodes: int, dimension: float) -> Floats:
     return RULE.chance / dimension**2.5 * trials / np.sqrt(links)
 
 
+def few_rows_penalty(nodes: Floats, n_nodes: float) -> Floats:
+    return np.log(np.maximum(RULE.few_rows * math.sqrt(n_nodes) / nodes, 1))
+
+
 def _valley_scale(dimension: float) -> float:
     return RULE.valley_scale * math.sqrt(dimension)
 
@@ -107,7 +111,7 @@ def _valley_scale(dimension: float) -> float:
 def profile(groups: Groups, n_nodes: int, dimension: float) -> Profiles:
     pull = groups.nodes / math.sqrt(n_nodes)
     doubt = RULE.flat_margin / dimension + chance(groups, n_nodes, dimension)
-    doubt += np.log(np.maximum(RULE.few_rows / pull, 1))
+    doubt += few_rows_penalty(groups.nodes, n_nodes)
     level = groups.mass_level / groups.mass
     return Profiles(
         neck_top=np.log(groups.width) - RULE.neck_margin - doubt,

@@ -18,9 +18,9 @@ from peakscale.algorithms.neighbors.lists import shorten_paths
 
 MOST_PATCHES = 2048
 RIDGE = 0.3  # Of the mean variance, added in every direction.
-TRUST = 4.0  # Positions may mix two clusters this many times as much as their links do.
-STEPS = 3
-ROUNDS = 8
+TRUST = 8.0  # Positions may mix two clusters this many times as much as their links do.
+STEPS = 8
+ROUNDS = 4
 
 
 class LeafLinks(NamedTuple):

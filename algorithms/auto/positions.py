@@ -21,6 +21,7 @@ class Positions(NamedTuple):
     leaf: Ints
     points: Floats
     weights: Floats
+    dimension: float  # The intrinsic one, of all the nodes.
 
 
 class Clearance(NamedTuple):
@@ -44,7 +45,10 @@ class Clearance(NamedTuple):
         return float(self.nearest_own.sum() / self.total.sum())
 
 
-def place_sample(points: Floats, weights: Floats, leaves: Ints, levels: Floats) -> Positions:
+def place_sample(
+    points: Floats, weights: Floats, leaves: Ints, density: Floats, dimension: float
+) -> Positions:
+    levels = density / dimension
     order = np.lexsort((levels, leaves))
     order = order[levels[order] > np.sort(levels)[len(levels) // 4] - WILD_LEVEL]
     some = points[order[:: -(-len(order) // AXES_ROWS)]]
@@ -53,7 +57,9 @@ def place_sample(points: Floats, weights: Floats, leaves: Ints, levels: Floats) 
         axes = principal_axes(some - mean, AXES, np.random.default_rng(0))
         points, mean = points @ axes, mean @ axes
     scale = np.abs(points[order] - mean).max() + np.finfo(np.float32).tiny
-    return Positions(leaves[order], ((points[order] - mean) / scale).astype(np.float32), weights[order])
+    return Positions(
+        leaves[order], ((points[order] - mean) / scale).astype(np.float32), weights[order], dimension
+    )
 
 
 class Witnesses:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from peakscale.algorithms.arrays import Bools, Floats, Ints, RowIds
-from peakscale.algorithms.geometry.dimension import intrinsic_dimension, measure_growth
+from peakscale.algorithms.geometry.dimension import LEAST_DISTANCE
 from peakscale.algorithms.geometry.intervals import ties_in
 from peakscale.algorithms.kernel import kernel
 
@@ -27,25 +27,29 @@ LARGE_CLUMP = 32  # A larger clump must be tighter, or it is a dense cluster.
 
 
 class CopyScale(NamedTuple):
-    spacing: float
+    radius: float  # Rows farther apart are not copies.
+    clump_width: float  # The bar for a clump of LARGE_CLUMP rows.
     dimension: float
-    step: float  # Between rounded values. Rows that are a whole step apart differ.
-
-    @property
-    def radius(self) -> float:
-        """Rows farther apart than this are not copies."""
-        return min(self.spacing * min(WIDEST, CROWDING ** (1 / self.dimension)), 0.9 * self.step)
 
 
 def copy_scale(distances: Floats, points: Floats, n_nodes: int) -> CopyScale:
     """From a sample of the nodes, in random order, and of their lists."""
     spacings = np.sort(distances[:, SCALE_PLACE])
     spacing = float(np.nan_to_num(spacings[int(SCALE_QUANTILE * len(spacings))], posinf=0))
-    dimension = intrinsic_dimension(measure_growth(distances, distances.shape[1]), points.shape[1])
+    dimension = _outer_dimension(distances, points.shape[1])
     least = SURE_JUMP * _sparse_spacing(points[:SPARSE_NODES], n_nodes)
-    is_tied = ties_in(distances)
-    step = distances[:, 1:][is_tied].min() if is_tied.mean() > ROUNDED_TIES else np.inf
-    return CopyScale(max(spacing, least), dimension, float(step))
+    radius = max(spacing * min(WIDEST, CROWDING ** (1 / dimension)), least)
+    if (is_tied := ties_in(distances)).mean() > ROUNDED_TIES:  # Rows that are a whole step apart differ.
+        radius = min(radius, 0.9 * float(distances[:, 1:][is_tied].min()))
+    return CopyScale(radius, max(WIDEST * spacing, least), dimension)
+
+
+def _outer_dimension(distances: Floats, width: int) -> float:
+    """From the far part of each list, which a few copies do not reach."""
+    outer = distances[np.isfinite(distances[:, -1]), SCALE_PLACE + 1 :] + np.float32(LEAST_DISTANCE)
+    places = np.arange(SCALE_PLACE + 2, distances.shape[1])
+    expected = len(outer) * np.sum((places - SCALE_PLACE - 1) / places)
+    return float(np.clip(expected / max(np.log(outer[:, -1:] / outer).sum(), 1e-9), 1, width))
 
 
 def _sparse_spacing(sample: Floats, n_nodes: int) -> float:
@@ -73,14 +77,22 @@ def listed_originals(
     counts = np.arange(1, k + 1)
     odds = np.array([math.comb(k, count) for count in counts], np.float64)
     shares = np.minimum((CHANCE / odds) ** (1 / (counts * scale.dimension)), LEAST_JUMP)
+    sure_jump = min(SURE_JUMP, CHANCE ** (1 / scale.dimension))
     places, crowded = np.full(len(lists), -1, np.int32), np.zeros(len(lists), np.bool_)
-    _find_originals(lists, distances, rows, scale.radius, shares, places, crowded)
+    _find_originals(lists, distances, rows, scale.radius, shares, sure_jump, places, crowded)
     return places, crowded
 
 
 @kernel
 def _find_originals(
-    lists: Ints, distances: Floats, rows: RowIds, radius: float, shares: Floats, places: Ints, crowded: Bools
+    lists: Ints,
+    distances: Floats,
+    rows: RowIds,
+    radius: float,
+    shares: Floats,
+    sure_jump: float,
+    places: Ints,
+    crowded: Bools,
 ) -> None:
     for node in range(len(lists)):
         length = len(shares)
@@ -92,7 +104,7 @@ def _find_originals(
         for place in range(length - 1):
             distance = distances[node, place]
             is_near = distance < radius and distance < shares[place] * end
-            if is_near or distance < SURE_JUMP * distances[node, place + 1]:
+            if is_near or distance < sure_jump * distances[node, place + 1]:
                 copies = place + 1
         if end < radius:
             copies = length
@@ -129,5 +141,5 @@ def is_clump(sizes: Floats, widths: Floats, n_bystanders: Floats, scale: CopySca
 
     `n_bystanders` counts the other rows within ELBOW_ROOM widths.
     """
-    widest = np.minimum(scale.radius, WIDEST * scale.spacing * np.sqrt(LARGE_CLUMP / sizes))
+    widest = np.minimum(scale.radius, scale.clump_width * np.sqrt(LARGE_CLUMP / sizes))
     return ((widths <= widest) & (2 * n_bystanders <= sizes)) | (sizes <= k // 2)

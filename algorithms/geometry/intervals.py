@@ -14,11 +14,13 @@ from peakscale.algorithms.geometry.fold import mix
 GLANCE_NODES = 128
 REPEATED_SHARE = 0.9  # A column is rounded if this share of its cells hold a value that another does too.
 COARSE_STEP = 0.9  # Of the distance to a nearest neighbour. The gaps of a finer step part no rows.
+BLUR_LIMIT = 1.5  # Finer steps are spread only if their squares sum to less, in nearest distances squared.
 WIDEST_STEP = 1.25  # Of the whole data's deviation. A wider gap is structure, whatever made it.
 TIED_SHARE = 0.25  # Of a list's distances. With more ties, the order of the rows would choose the neighbours.
 TIE_BREAKING = 1 / 64  # Of a step.
 
-FEW_VALUES = 32  # So few distinct rows show no spacing, and each that is common is a cluster.
+FEW_VALUES = 64  # So few distinct rows show no spacing. If they are about equally common, each is a cluster;
+HANDFUL = 8  # and so few are, however common.
 COMMON_ROWS = 15
 EVEN_COUNTS = 20  # Counts within this ratio show no tails, and so no rounded measurement.
 ISLAND_PIECES = 32  # Enough to fill their own lists.
@@ -48,7 +50,13 @@ def find_rounding(points: Floats, weights: Floats, distances: Floats) -> Roundin
     is_tied = ties_in(distances).mean() > TIED_SHARE
     gaps = np.diff(np.sort(points[:GLANCE_NODES], axis=0), axis=0)
     finest = gaps.min(axis=0, where=gaps > 0, initial=np.inf)
-    suspects = np.flatnonzero(is_tied | (finest >= COARSE_STEP * nearest))
+    # In many dimensions all near rows are about equally far, and a much finer step decides who is nearest.
+    with np.errstate(invalid="ignore"):
+        felt = np.sqrt(np.median(distances[:, -1] ** 2 - distances[:, 0] ** 2)) / 2
+    coarse = COARSE_STEP * nearest
+    if np.sum(finest**2, where=(finest >= felt) & (finest < coarse)) < BLUR_LIMIT * nearest**2:
+        coarse = float(np.fmin(coarse, felt))
+    suspects = np.flatnonzero(is_tied | (finest >= coarse))
     if not len(suspects) or not np.isfinite(nearest):
         return Rounding([], False, nearest)
     varies = np.ptp(points, axis=0) > 1e-6 * nearest
@@ -57,7 +65,7 @@ def find_rounding(points: Floats, weights: Floats, distances: Floats) -> Roundin
     for column in suspects[varies[suspects]].tolist():
         rungs = _rungs(points[:, column], weights if np.count_nonzero(varies) == 1 else None)
         step = np.median(np.diff(rungs)) if len(rungs) > 1 else np.inf
-        is_coarse = step >= COARSE_STEP * nearest
+        is_coarse = step >= coarse
         if step <= widest and (is_coarse or is_tied):
             ladders.append(_ladder(column, rungs, 1 if is_coarse else TIE_BREAKING))
             n_coarse += is_coarse
@@ -97,11 +105,13 @@ def _ladder(column: int, rungs: Floats, share: float) -> Ladder:
 
 
 def are_few_values(weights: Floats, rounding: Rounding) -> bool:
-    """Whether these, all the nodes, are a handful of distinct answers and not steps along a scale."""
-    is_even = weights.min() * EVEN_COUNTS >= weights.max()
-    return (
-        len(weights) <= FEW_VALUES and weights.max() >= COMMON_ROWS and (is_even or not rounding.is_lattice)
-    )
+    """Whether these, all the nodes, are a few distinct answers and not steps along a scale."""
+    common = weights[weights >= COMMON_ROWS]
+    if len(weights) > FEW_VALUES or not len(common):
+        return False
+    if rounding.is_lattice:
+        return bool(weights.min() * EVEN_COUNTS >= weights.max())
+    return bool(len(weights) <= HANDFUL or common.min() * EVEN_COUNTS >= common.max())
 
 
 def list_mean(lists: Ints, values: Floats) -> Floats:

@@ -53,7 +53,7 @@ def sample_positions(data: Dataset, links: Links, leaf_of_node: Column) -> Posit
     columns = leaf_of_node, links.density, data.points.weights, links.mass or data.points.weights
     leaves, density, own, around = data.take(sample.nodes, *columns)
     # As in the density, a row weighs what those around it do.
-    return place_sample(sample.coordinates, sample.weights / own * around, leaves, density / links.dimension)
+    return place_sample(sample.coordinates, sample.weights / own * around, leaves, density, links.dimension)
 
 
 def label_nodes(data: Dataset, graph: Graph, grown: Grown, cut: Cut, min_size: int) -> Labelled:

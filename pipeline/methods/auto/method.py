@@ -19,7 +19,7 @@ from peakscale.pipeline.stages.exchange import lookup
 def fit(data: Dataset, options: AutoOptions) -> Clustering:
     """Grow the tree of clusters once, cut it where links and positions agree, and let the borders vote."""
     grown = data.remember(f"auto-tree-{options.n_neighbors}", lambda: grow_tree(data, options.n_neighbors))
-    wanted = options.n_clusters, options.min_cluster_size, MAX_CLUSTERS
+    wanted = options.n_clusters, options.min_cluster_size, MAX_CLUSTERS, options.level
     cut = choose_cut(grown.tree, grown.links, grown.positions, *wanted)
     graph = data.graph(max(grown.k, options.n_neighbors))
     labelled = label_nodes(data, graph, grown, cut, options.min_cluster_size)
@@ -36,10 +36,11 @@ def grow_tree(data: Dataset, n_neighbors: int) -> Grown:
     leaves = coarsen(data.job, tabulate(data, basins), n_nodes, links.dimension)
     merges = merge_all(leaves.groups, leaves.boundaries, n_nodes, links.dimension)
     leaf_of_node = lookup(data.job, leaves.starts, leaves.of_basin, basins.of_node)
+    positions = sample_positions(data, links, leaf_of_node)
     return Grown(
-        tree=cluster_tree.grow_tree(leaves.groups, merges),
+        tree=cluster_tree.grow_tree(leaves.groups, merges, positions),
         links=link_leaves(leaves.groups, leaves.boundaries),
-        positions=sample_positions(data, links, leaf_of_node),
+        positions=positions,
         leaf_of_node=leaf_of_node,
         k=links.k,
         dimension=links.dimension,

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from peakscale.algorithms.auto import cluster_tree, merging
 from peakscale.algorithms.auto.groups import Boundaries, blank_groups, contract
+from peakscale.algorithms.auto.positions import Positions
 
 
 def equal_groups(count):
@@ -79,7 +80,9 @@ def test_splits_are_nested_and_leave_no_piece_too_small(seed, min_rows):
     leaves.rows[:] = rng.integers(1, 30, 30)
     ends = rng.permutation(30)[[[leaf, rng.integers(leaf)] for leaf in range(1, 30)]]
     merges = merging.Merges(ends, rng.normal(size=29), rng.uniform(1, 9, 29), np.ones(29))
-    tree = cluster_tree.grow_tree(leaves, merges)
+    tree = cluster_tree.grow_tree(
+        leaves, merges, Positions(np.arange(30), rng.random((30, 2)), np.ones(30), 2)
+    )
     splits = cluster_tree.take_splits(tree, 100, min_rows)
     drawn = cluster_tree.dendrogram(tree, splits, 100)
     pieces, coarser = {0}, np.zeros(30, int)

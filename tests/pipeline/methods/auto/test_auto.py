@@ -135,11 +135,14 @@ def test_levels_nest_and_include_the_answer(count):
         assert (np.diff(np.bincount(fine)) <= 0).all()
 
 
-def test_a_recut_to_the_count_of_a_level_gives_that_level():
+def test_a_recut_to_a_level_gives_that_level():
     model = PeakClustering().fit(draw_shapes(3000, 0)[0])
     assert_same(model, model.recut(n_clusters=model.n_clusters_))
-    for level in model.levels_:
-        np.testing.assert_array_equal(model.recut(n_clusters=level.max() + 1).labels_, level)
+    for number, level in enumerate(model.levels_):
+        np.testing.assert_array_equal(model.recut(level=number).labels_, level)
+    assert model.recut(level=0).recut(n_clusters=5).n_clusters_ == 5
+    with pytest.raises(InputError, match="finest level of this data is 0"):
+        PeakClustering(level=1).fit(gaussians(1000, [(0, 0)])[0])
 
 
 def test_a_coarser_level_is_among_the_other_counts():
