@@ -18,6 +18,9 @@ BLUR_LIMIT = 1.5  # Finer steps are spread only if their squares sum to less, in
 WIDEST_STEP = 1.25  # Of the whole data's deviation. A wider gap is structure, whatever made it.
 TIED_SHARE = 0.25  # Of a list's distances. With more ties, the order of the rows would choose the neighbours.
 TIE_BREAKING = 1 / 64  # Of a step.
+# Columns that were worked out from other rounded values leave gaps of a few steps. So in a column of many
+# values an interval is wider: a step for each so many values, up to a limit.
+SHORT_LADDER, MOST_STEPS = 16, 4
 
 FEW_VALUES = 64  # So few distinct rows show no spacing. If they are about equally common, each is a cluster;
 HANDFUL = 8  # and so few are, however common.
@@ -67,7 +70,8 @@ def find_rounding(points: Floats, weights: Floats, distances: Floats) -> Roundin
         step = np.median(np.diff(rungs)) if len(rungs) > 1 else np.inf
         is_coarse = step >= coarse
         if step <= widest and (is_coarse or is_tied):
-            ladders.append(_ladder(column, rungs, 1 if is_coarse else TIE_BREAKING))
+            steps = min(len(rungs) / SHORT_LADDER, MOST_STEPS) if len(rungs) > 2 * SHORT_LADDER else is_coarse
+            ladders.append(_ladder(column, rungs, max(steps, TIE_BREAKING)))
             n_coarse += is_coarse
     return Rounding(ladders, bool(0 < n_coarse == np.count_nonzero(varies)), nearest)
 
@@ -174,7 +178,10 @@ def scatter_pieces(
     moves = ~is_island & ((numbers > 0) | (pieces[nodes] == 1))
     for column, rungs, below, above in rounding.ladders:
         rung = np.searchsorted((rungs[1:] + rungs[:-1]) / 2, placed[moves, column])
-        placed[moves, column] += lots(column, moves) * (below + above)[rung] - below[rung]
+        shares = lots(column, moves)
+        if rounding.is_lattice and 2 < len(rungs) <= 2 * SHORT_LADDER:  # Or else the counts form terraces.
+            shares += lots(column + points.shape[1], moves) - 0.5
+        placed[moves, column] += shares * (below + above)[rung] - below[rung]
     if (moves := is_island & (numbers > 0)).any():
         # Wide enough for the pieces to differ, however far out they lie.
         least = 256 * np.spacing(np.abs(placed[moves]))
