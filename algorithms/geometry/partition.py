@@ -54,7 +54,7 @@ def build_partition(sample: Floats, n_shards: int, seed: int) -> Partition:
             slack = max(capacity * count / len(members), 1) ** (1 / np.log2(count))
             normals[node], slopes[node], left, share = best_plane(sample, members, count, slack, rng)
             points = sample if node == 0 else sample[members]
-            heights = (points @ normals[node].astype(sample.dtype)).astype(np.float64)
+            heights = np.einsum("ij,j->i", points, normals[node])  # Not BLAS, whose sums depend on the CPU.
             n_below = min(max(round(share * len(members)), 1), len(members) - 1)
             offsets[node] = np.sort(heights)[n_below - 1 : n_below + 1].mean()
             above = heights > offsets[node]

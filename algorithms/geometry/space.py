@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from peakscale.algorithms.arrays import Array, Bools, Floats
-from peakscale.algorithms.kernel import kernel, vector_kernel
+from peakscale.algorithms.kernel import kernel
 
 EARTH_RADIUS_KM = 6371.0088
 LARGEST_VALUE = 1e150  # Differences can still be squared.
@@ -74,7 +74,7 @@ def _read_only(values: Floats) -> Floats:
     return view
 
 
-@vector_kernel
+@kernel
 def _normalize(vectors: Floats) -> None:
     for row in range(vectors.shape[0]):
         squares = 0.0

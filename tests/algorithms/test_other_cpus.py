@@ -12,6 +12,18 @@ import pytest
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="imitates an older x86 CPU")
 
 NO_FMA = {"NUMBA_CPU_NAME": "x86-64-v2", "NUMBA_CPU_FEATURES": ""}
+OLD_LIBRARIES = {
+    "OPENBLAS_CORETYPE": "Nehalem",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V3 X86_V4 AVX2 FMA3 AVX512F AVX512_SKX AVX512_ICL AVX512_SPR",
+    "GLIBC_TUNABLES": "glibc.cpu.hwcaps=-FMA,-FMA4,-AVX2",
+}
+PARTITIONS = """
+import numpy as np
+from peakscale.algorithms.geometry.partition import build_partition
+
+found = [build_partition(sample, 4, seed=0) for sample in np.load("samples.npz").values()]
+np.save("planes", np.concatenate([part.ravel() for partition in found for part in partition]))
+"""
 MULTIPLY_ADD = """
 import numpy as np
 from peakscale.algorithms.kernel import kernel
@@ -61,3 +73,16 @@ def test_multiply_add_rounds_once_with_or_without_the_instruction(tmp_path, sett
         found = np.load(tmp_path / f"{name}-result.npy")
         np.testing.assert_array_equal(found[:-16], list(map(rounded_once, *values)))
         assert found[-16:].tolist() == [np.inf, -np.inf] * 8
+
+
+def test_the_planes_between_shards_are_the_same_to_the_last_bit(tmp_path):
+    rng = np.random.default_rng(0)
+    shapes = [(3, 3), (3, 24), (12, 48), (64, 64)]
+    samples = [rng.normal(size=(1500, rank)) @ rng.normal(size=(rank, width)) for rank, width in shapes]
+    samples += [np.rint(sample) for sample in samples]  # Whole numbers bring ties.
+    np.savez(tmp_path / "samples", *(sample.astype(np.float32) for sample in samples))
+    found = []
+    for settings in ({}, OLD_LIBRARIES):
+        run(PARTITIONS, tmp_path, settings)
+        found.append(np.load(tmp_path / "planes.npy"))
+    np.testing.assert_array_equal(*found)
