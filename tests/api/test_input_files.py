@@ -131,6 +131,8 @@ def kept_columns(start):
 
 @pytest.mark.parametrize("name", kept_columns(0))
 def test_a_kept_column_of_any_type_comes_back(name):
+    if name in ("text", "views", "pair") and pa.__version__.startswith("19."):
+        pytest.skip("this pyarrow cannot write the input")
     parts = [
         VECTORS.slice(start, 100).append_column(name, [kept_columns(start)[name]])
         for start in range(0, N, 100)

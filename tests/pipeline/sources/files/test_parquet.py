@@ -4,6 +4,7 @@ import subprocess
 import sys
 import uuid
 from decimal import Decimal
+from numbers import Real
 
 import duckdb
 import numpy as np
@@ -312,7 +313,8 @@ from peakscale.pipeline.sources.files.opening import open_files
 (piece,) = open_files(["a.parquet"], None, "id", [], []).pieces
 assert sum(map(len, piece.features(1000))) == sum(map(len, piece.carried(1000))) == 200_000
 assert pyarrow.default_memory_pool().max_memory() < 20e6
-assert not {"pandas", "dask", "scipy"} & set(sys.modules)
+assert not {"dask", "scipy"} & set(sys.modules)
+assert "pandas" not in sys.modules or pyarrow.__version__.startswith("19.")  # That one imports it itself.
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 
@@ -326,7 +328,7 @@ def test_every_column_of_the_parquet_test_files_reads_true_or_is_refused(opened,
             values = column.to_pylist()
             if name == "int64_list":
                 assert_array_equal(rows(opened(path, [name])), [[1, 2, 3], [np.nan] * 3, [np.nan] * 3])
-            elif isinstance(next((v for v in values if v is not None), None), int | float | Decimal):
+            elif isinstance(next((v for v in values if v is not None), None), Real | Decimal):
                 source = opened(path, [name], keep=table.column_names)
                 assert_array_equal(rows(source)[:, 0], np.array(values, float))
                 assert carried(source).schema.types == table.schema.types
