@@ -5,8 +5,8 @@
     uv run --all-groups python benchmarks/knn.py engines 200000x8 200000x12 200000x128
     uv run --all-groups python benchmarks/knn.py kernels fashion_mnist 200000x128
 
-A set is the name of a file in DATA/real, or ROWSxFEATURES for generated rows. Every side is warm, and uses
-the cores that this process was granted: `taskset` limits them.
+A set is the name of a file in DATA/real, or [FAMILY:]ROWSxFEATURES for generated rows. Every side is warm,
+and uses the cores that this process was granted: `taskset` limits them.
 """
 
 import argparse
@@ -19,18 +19,20 @@ from unittest import mock
 import numpy as np
 import pyarrow.parquet as pq
 from dask.system import CPU_COUNT
-from generate import generate
+from generate import generate, parse_case
 from threadpoolctl import threadpool_limits
 
 import peakscale
 from peakscale.algorithms import neighbors
 from peakscale.algorithms.neighbors import blocks
+from peakscale.algorithms.neighbors.effort import FOR_RECALL
 from peakscale.pipeline.fit import load_points
 from peakscale.pipeline.options import Settings
 from peakscale.pipeline.runtime.executor import ThreadExecutor
 from peakscale.pipeline.runtime.job import Job
 from peakscale.pipeline.sources.memory import open_data
 from peakscale.pipeline.stages.dataset import Dataset
+from peakscale.pipeline.stages.graph import build_graph
 from peakscale.pipeline.stages.neighbor_lists import lists_by_row
 
 K = 15
@@ -39,9 +41,8 @@ WARM_UP_ROWS = 13_000
 
 
 def load(name: str, folder: Path) -> np.ndarray:
-    if name[0].isdigit():
-        n_rows, n_features = map(int, name.split("x"))
-        return generate(n_rows, n_features)[0]
+    if shape := parse_case(name):
+        return generate(**shape)[0]
     table = pq.read_table(folder / "real" / f"{name}.parquet")
     if "x" in table.column_names:
         points = table["x"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
@@ -84,7 +85,7 @@ def recall(points: np.ndarray) -> None:
         job = Job(ThreadExecutor())
         sharded, _ = load_points(job, open_data(points), Settings(shard_rows=shard_rows), index=True)
         data = Dataset(job, sharded, 0)
-        graph = data.graph(K)
+        graph = build_graph(job, sharded, K)
         recalls = truth.recalls(lists_by_row(data, graph, K)["indices"].gather()[truth.rows])
         homes = np.empty(len(points), int)
         homes[sharded.rows.gather()] = np.repeat(np.arange(sharded.n_shards), sharded.rows.sizes())
@@ -173,7 +174,7 @@ def peers(points: np.ndarray) -> None:
 def one_shard(points: np.ndarray, engine: str) -> np.ndarray:
     points = points.astype(np.float64 if points.shape[1] <= 16 else np.float32, copy=False)
     order, ordered, index = neighbors.build_index(points, engine, 0, np.arange(len(points)))
-    return order[neighbors.self_neighbors(index, ordered, order, K, exact=False)[0]][np.argsort(order)]
+    return order[neighbors.self_neighbors(index, ordered, order, K, FOR_RECALL)[0]][np.argsort(order)]
 
 
 def engines(points: np.ndarray) -> None:
@@ -212,7 +213,7 @@ def kernels(points: np.ndarray) -> None:
         # The tree can prune nothing in noise of 32 dimensions, so there its work is known.
         noise = np.random.default_rng(0).standard_normal((8192, 32))
         order, noise, index = neighbors.build_index(noise, "kdtree", 0, np.arange(len(noise)))
-        cpu = min(timed(neighbors.self_neighbors, index, noise, order, K, True)[2] for _ in range(2))
+        cpu = min(timed(neighbors.self_neighbors, index, noise, order, K, None)[2] for _ in range(2))
         rate, limit = 2 * noise.size * len(noise) / cpu / 1e9, product_rate(np.float64)
         print(f"  tree walk  {rate:5.0f} G/s: {rate / limit:.0%} of the float64 product's {limit:.0f}")
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
+from peakscale.algorithms.neighbors.effort import Effort
 
 ENGINES = ("kdtree", "cells", "nndescent")
 # Every engine gives up to this many rows their true neighbours.
@@ -61,14 +62,16 @@ def build_index(
     )
 
 
-def self_neighbors(index: Arrays, points: Floats, rows: RowIds, k: int, exact: bool) -> tuple[Ints, Floats]:
-    """Each point's k nearest other points."""
+def self_neighbors(
+    index: Arrays, points: Floats, rows: RowIds, k: int, effort: Effort | None
+) -> tuple[Ints, Floats]:
+    """Each point's k nearest other points: the true ones, unless an effort limits the search."""
     from peakscale.algorithms.neighbors.request import as_queries, as_targets, empty_lists
 
     if not len(points) or not k:
         return empty_lists(len(points), k)
     targets = as_targets(points, index["ranks"], index["by_rank"], rows)
-    return _engine(index).self_neighbors(index, targets, as_queries(points, rows=rows), k, exact)
+    return _engine(index).self_neighbors(index, targets, as_queries(points, rows=rows), k, effort)
 
 
 def search(

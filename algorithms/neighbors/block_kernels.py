@@ -6,20 +6,21 @@ import numpy as np
 
 from peakscale.algorithms import lanes
 from peakscale.algorithms.arrays import Floats, Ints
-from peakscale.algorithms.kernel import inner_kernel, kernel
-from peakscale.algorithms.lanes import LANES
-from peakscale.algorithms.neighbors.byte_product import (
+from peakscale.algorithms.byte_product import (
     LENGTH,
     OFFSET,
+    QUERY_ZERO,
     SQUARE,
     STEP,
     STRIP,
     TILE,
     estimate_strip,
+    quantize,
 )
+from peakscale.algorithms.kernel import inner_kernel, kernel
+from peakscale.algorithms.lanes import LANES
 from peakscale.algorithms.neighbors.request import Queries, Targets
 
-QUERY_ZERO = 64
 LAST_KEY = 2**63 - 1
 # Room for float32 rounding in a sum of squares.
 SHRINK = 1 - 2e-5
@@ -51,33 +52,6 @@ def _fetch_row(points: Floats, point: int) -> None:
     lanes.prefetch(points, (point + 1) * width - 1)  # A row seldom starts on a cache line.
 
 
-@inner_kernel
-def _quantize(
-    points: Floats, point: int, origins: Floats, block: int, levels: float, zero: float, tile: Ints, row: int
-) -> tuple[float, float]:
-    """Write an offset as `zero` plus or minus up to `levels` steps; return its squared length and step."""
-    width = points.shape[1]
-    a, b, whole = point * width, block * width, (width - 1) // LANES * LANES
-    ends = lanes.load_first(points, a + whole, width - whole) - lanes.load_first(
-        origins, b + whole, width - whole
-    )
-    last = lanes.convert(ends, np.float32)
-    squares, low, high = last * last, last, last
-    for at in range(0, whole, LANES):
-        offset = lanes.convert(lanes.load(points, a + at) - lanes.load(origins, b + at), np.float32)
-        squares = squares + offset * offset
-        low, high = lanes.minimum(low, offset), lanes.maximum(high, offset)
-    step = max(lanes.greatest(lanes.maximum(high, low * -1)), 1e-30) / levels
-    for at in range(0, width, LANES):
-        offset = last
-        if at < whole:
-            offset = lanes.convert(lanes.load(points, a + at) - lanes.load(origins, b + at), np.float32)
-        # Adding 1.5 * 2**23 leaves the nearest integer in a float32's lowest bits.
-        rounded = lanes.reinterpret(lanes.multiply_add(offset, 1 / step, 12582912 + zero), np.int32)
-        lanes.store(tile, row * tile.shape[1] + at, lanes.convert(rounded, np.int8))
-    return lanes.total(squares), step
-
-
 @kernel
 def encode_blocks(
     points: Floats,
@@ -93,7 +67,7 @@ def encode_blocks(
     for block in range(len(origins)):
         for i in range(starts[block + 1] - starts[block]):
             strip, lane = strips[block] + i // STRIP, i % STRIP
-            square, step = _quantize(points, starts[block] + i, origins, block, 127.0, 0.0, tile, 0)
+            square, step = quantize(points, starts[block] + i, origins, block, 127.0, 0.0, tile, 0)
             sums = lanes.splat(np.int32(0))
             for at in range(0, tile.shape[1], LANES):
                 sums = sums + lanes.convert(lanes.load(tile, at), np.int32)
@@ -128,7 +102,7 @@ def _first_cut(estimates: Floats, start: int, stop: int, k: int) -> np.float32:
 
 
 @inner_kernel
-def _distance(first: Floats, i: int, second: Floats, j: int) -> float:
+def pair_distance(first: Floats, i: int, second: Floats, j: int) -> float:
     width = first.shape[1]
     a, b, whole = i * width, j * width, (width - 1) // LANES * LANES
     ends = lanes.load_first(first, a + whole, width - whole) - lanes.load_first(
@@ -160,7 +134,7 @@ def rank_lists(points: Floats, ranks: Ints, candidates: Ints, lists: Ints) -> No
         for column in range(candidates.shape[1]):
             other = candidates[point, column]
             if other >= 0 and other != point:
-                _insert(lists, point, _distance(points, point, points, other), ranks[other])
+                _insert(lists, point, pair_distance(points, point, points, other), ranks[other])
 
 
 @inner_kernel
@@ -232,7 +206,7 @@ def scan_blocks(
             query, ahead = visitors[visitor], visitors[min(visitor + TILE, n_visitors - 1)]
             _fetch_row(queries.points, ahead)
             lanes.prefetch(lists, ahead * lists.shape[1] + k - 1)
-            square, step = _quantize(
+            square, step = quantize(
                 queries.points, query, blocks.origins, block, 63.0, float(QUERY_ZERO), tile, n_rows
             )
             length = np.sqrt(square)
@@ -289,7 +263,7 @@ def scan_blocks(
                     for hit in range(n_hits):
                         point = first_point + hits[hit]
                         if mutual:
-                            distance = _distance(queries.points, query, targets.points, point)
+                            distance = pair_distance(queries.points, query, targets.points, point)
                             _insert(lists, query, distance, targets.ranks[point])
                             _insert(theirs, point, distance, replies.ranks[query])
                             limits[hits[hit]] = _limit(theirs, point, k, 0.0)
@@ -300,7 +274,7 @@ def scan_blocks(
                                 density[point] == queries.density[query] and rows[point] < queries.rows[query]
                             )
                         if counts and estimates[row, hits[hit]] <= limit:
-                            distance = _distance(queries.points, query, targets.points, point)
+                            distance = pair_distance(queries.points, query, targets.points, point)
                             _insert(lists, query, distance, targets.ranks[point])
                             if n_hits > k + 3:  # Among few hits, waiting for the new limit costs more.
                                 limit = _limit(lists, query, k, square)

@@ -8,6 +8,11 @@ lowered by its possible error, so where bytes cannot tell points apart they are 
 import numpy as np
 
 from peakscale.algorithms.arrays import Array, Floats, Ints
+from peakscale.algorithms.byte_product import (
+    SQUARE,
+    STRIP,
+    TILE,
+)
 from peakscale.algorithms.lanes import LANES, aligned, read_only
 from peakscale.algorithms.neighbors.block_kernels import (
     CodedBlocks,
@@ -16,12 +21,8 @@ from peakscale.algorithms.neighbors.block_kernels import (
     rank_lists,
     scan_blocks,
 )
-from peakscale.algorithms.neighbors.byte_product import (
-    SQUARE,
-    STRIP,
-    TILE,
-)
 from peakscale.algorithms.neighbors.request import Queries, Targets, as_queries
+from peakscale.algorithms.neighbors.visits import visit_all
 
 # A dot product's rounding error, in steps times lengths, that about one pair in a thousand exceeds.
 LIKELY_ERROR = 1.5
@@ -37,17 +38,6 @@ def encode(points: Floats, starts: Ints, origins: Floats) -> CodedBlocks:
     tile = _tile(points)
     encode_blocks(read_only(points), *layout, radii, codes.view(np.int32), terms, tile, tile.view(np.int32))
     return CodedBlocks(*layout, read_only(radii), read_only(codes), read_only(terms))
-
-
-def visit_all(n_blocks: int, n_queries: int) -> Ints:
-    """Visits are bits: query q scans block b if bit `b % 32` of `visits[b // 32, q]` is set."""
-    return np.full((-(-n_blocks // STRIP), n_queries), -1, np.int32)
-
-
-def visit_one(n_blocks: int, chosen: Ints) -> Ints:
-    visits = np.zeros((-(-n_blocks // STRIP), len(chosen)), np.int32)
-    visits[chosen // STRIP, np.arange(len(chosen))] = np.int32(1) << chosen % STRIP
-    return visits
 
 
 def start_lists(queries: Queries, k: int) -> Ints:

@@ -15,24 +15,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Arrays, Floats, Ints
+from peakscale.algorithms.arrays import Arrays, Bools, Floats, Ints
+from peakscale.algorithms.byte_product import STRIP
 from peakscale.algorithms.kernel import inner_kernel, kernel
 from peakscale.algorithms.lanes import read_only
 from peakscale.algorithms.neighbors import blocks
 from peakscale.algorithms.neighbors.block_kernels import CodedBlocks, Replies
-from peakscale.algorithms.neighbors.byte_product import STRIP
+from peakscale.algorithms.neighbors.effort import Effort
 from peakscale.algorithms.neighbors.request import Queries, Targets, as_queries, as_targets, empty_lists
+from peakscale.algorithms.neighbors.visits import drop_mirrored, keep_nearest, visit_all, visit_one
 
 RECALL = 0.975
 # Up to this many points, scanning every cell costs no more than choosing among them.
 SCAN_ALL_POINTS = 1500
 # Near duplicates need no reach. Where they are most of a shard, the other rows still do.
-LEAST_REACH = 0.2
+RECALL_AWAY, LEAST_REACH = 0.9, 0.02
 ONE_WAY, MUTUAL, ABROAD = range(3)  # An index has a reach for each kind of search.
 # Borders cut cells in two, and some pairs meet from one side only.
 ABROAD_MARGIN = 1.1
 CALIBRATION_QUERIES, CALIBRATION_NEIGHBORS = 256, 15
-SAMPLE_PER_CELL, LLOYD_STEPS = 24, 3
+SAMPLE_PER_CELL, POINTS_PER_CENTER, LLOYD_STEPS = 24, 16, 3
 CENTERS_PER_BLOCK = 8 * STRIP
 # Queries go in batches: large ones share each cell while it is cached, small ones stay cached themselves.
 BATCH_BYTES, CENTER_BATCH_BYTES = 16 << 20, 1 << 20
@@ -49,7 +51,7 @@ class Centers(NamedTuple):
         for part in _batches(points, CENTER_BATCH_BYTES):
             queries = as_queries(points[part])
             lists = blocks.start_lists(queries, 1)
-            visits = blocks.visit_all(len(self.coded.origins), len(queries.points))
+            visits = visit_all(len(self.coded.origins), len(queries.points))
             blocks.scan(self.coded, self.targets, queries, visits, lists, 1, exact=False)
             homes[part], depths[part] = blocks.read_lists(lists, 1, self.targets)
         return homes[:, 0], depths[:, 0]
@@ -70,50 +72,64 @@ def build(points: Floats, seed: int) -> tuple[Ints, Floats, Arrays]:
     cells = blocks.encode(ordered, np.concatenate([[0], np.cumsum(sizes)]), centers.targets.points)
     index = cells._asdict() | {f"center_{name}": array for name, array in centers.coded._asdict().items()}
     index["depths"] = depths[order]
-    index["mean_radii"] = np.bincount(homes, depths, len(sizes)) / np.maximum(sizes, 1)
+    index["mean_radii"] = _mean_radii(index["depths"], cells.starts)
     index["reach"] = _calibrate(index, ordered, rng) if len(points) > SCAN_ALL_POINTS else np.full(3, np.inf)
     return order, ordered, index
 
 
+def _mean_radii(depths: Floats, starts: Ints) -> Floats:
+    """Far rows are drawn in, or their whole cell would scan every other."""
+    runs = np.split(depths.astype(np.float64), starts[1:-1])
+    return np.array(
+        [np.minimum(run, 4 * np.sort(run)[len(run) // 2]).mean() if len(run) else 0 for run in runs]
+    )
+
+
 def self_neighbors(
-    index: Arrays, targets: Targets, queries: Queries, k: int, exact: bool
+    index: Arrays, targets: Targets, queries: Queries, k: int, effort: Effort | None
 ) -> tuple[Ints, Floats]:
     cells, homes, reach = _stored_blocks(index), _stored_homes(index), index["reach"][MUTUAL]
-    exact, n_cells = exact or reach == np.inf, len(cells.origins)
+    exact, n_cells = effort is None or reach == np.inf, len(cells.origins)
     lists, parts = blocks.start_lists(queries, k), _batches(queries.points, BATCH_BYTES, k)
     for part in parts:
         blocks.scan(
-            cells, targets, queries.take(part), blocks.visit_one(n_cells, homes[part]), lists[part], k, exact
+            cells, targets, queries.take(part), visit_one(n_cells, homes[part]), lists[part], k, exact
         )
-    spans = (
-        None if exact else _spans(index, homes, index["depths"], blocks.key_distances(lists[:, k - 1]), reach)
-    )
+    visits = ~visit_one(n_cells, homes)
+    if effort and not exact:
+        bounds = blocks.key_distances(lists[:, k - 1])
+        spans = _spans(index, homes, index["depths"], bounds, effort.widening * reach)
+        visits &= _stored_centers(index).within(queries.points, spans)
+        _limit_visits(index, visits, queries.points, effort.cells, k)
+        drop_mirrored(visits, homes, np.diff(cells.starts))
     for part in parts:
-        asked, visits, replies = queries.take(part), ~blocks.visit_one(n_cells, homes[part]), None
-        if spans is not None:
-            visits &= _stored_centers(index).within(asked.points, spans[part])
-            replies = Replies(lists, targets.ranks[part])
-        blocks.scan(cells, targets, asked, visits, lists[part], k, exact, replies=replies)
+        replies = None if exact else Replies(lists, targets.ranks[part])
+        own = np.ascontiguousarray(visits[:, part])
+        blocks.scan(cells, targets, queries.take(part), own, lists[part], k, exact, replies=replies)
     found, distances = np.empty((len(lists), k), np.int32), np.empty((len(lists), k), np.float32)
     for part in parts:
         found[part], distances[part] = blocks.read_lists(lists[part], k, targets)
     return found, distances
 
 
-def spans_abroad(index: Arrays, radii: Floats) -> Floats:
+def _limit_visits(index: Arrays, visits: Ints, points: Floats, n_cells: float, k: int) -> None:
+    sizes = np.diff(index["starts"])
+    keep_nearest(visits, points, index["origins"], sizes, n_cells * max(sizes.mean(), 4.0 * k))
+
+
+def spans_abroad(index: Arrays, radii: Floats, effort: Effort) -> Floats:
     """How near a centre of another shard must be for each point to scan its cell."""
-    if index["reach"][ABROAD] == np.inf:
+    reach = effort.widening * index["reach"][ABROAD]
+    if reach == np.inf:
         return np.full(len(radii), np.inf, np.float32)
-    return _spans(index, _stored_homes(index), index["depths"], radii, index["reach"][ABROAD]).astype(
-        np.float32
-    )
+    return _spans(index, _stored_homes(index), index["depths"], radii, reach).astype(np.float32)
 
 
 class Meeting:
     """A shard's points meet those of other shards, and each side finds neighbours among the other."""
 
-    def __init__(self, index: Arrays, points: Floats, radii: Floats, k: int) -> None:
-        self._index, self._k, self._n_met = index, k, 0
+    def __init__(self, index: Arrays, points: Floats, radii: Floats, k: int, effort: Effort) -> None:
+        self._index, self._k, self._effort, self._n_met = index, k, effort, 0
         self._targets = as_targets(points, index["ranks"], index["by_rank"])
         self._lists = blocks.start_lists(as_queries(points, radii), k)
 
@@ -125,6 +141,7 @@ class Meeting:
         for part in _batches(points, BATCH_BYTES, self._k):
             queries = as_queries(points[part], radii[part])
             lists, visits = blocks.start_lists(queries, self._k), centers.within(queries.points, spans[part])
+            _limit_visits(self._index, visits, queries.points, self._effort.cells / 2, self._k)
             numbers = read_only(np.arange(self._n_met, self._n_met + len(lists)), np.int32)
             replies = Replies(self._lists, numbers)
             blocks.scan(cells, self._targets, queries, visits, lists, self._k, exact=False, replies=replies)
@@ -158,7 +175,7 @@ def _probe(
         peaks, filled = np.zeros(len(cells.origins)), np.diff(cells.starts) > 0
         peaks[filled] = np.maximum.reduceat(targets.density, cells.starts[:-1][filled])
     lists = blocks.start_lists(queries, k)
-    at_home = blocks.visit_one(len(cells.origins), homes)
+    at_home = visit_one(len(cells.origins), homes)
     blocks.scan(cells, targets, queries, at_home, lists, k, exact, peaks)
     visits = ~at_home
     if not exact:
@@ -183,9 +200,7 @@ def _calibrate(index: Arrays, points: Floats, rng: np.random.Generator) -> Float
     def search_home(members: Ints) -> tuple[Queries, Ints, Floats]:
         queries = as_queries(points[members], rows=members)
         lists = blocks.start_lists(queries, k)
-        blocks.scan(
-            cells, targets, queries, blocks.visit_one(len(cells.origins), homes[members]), lists, k, False
-        )
+        blocks.scan(cells, targets, queries, visit_one(len(cells.origins), homes[members]), lists, k, False)
         return queries, lists, _scale(index, homes[members], blocks.read_lists(lists, k, targets)[1][:, -1])
 
     def needed(members: Ints, scales: Floats, others: Ints) -> Floats:
@@ -195,32 +210,52 @@ def _calibrate(index: Arrays, points: Floats, rng: np.random.Generator) -> Float
 
     sample = np.sort(rng.choice(len(points), CALIBRATION_QUERIES, replace=False))
     queries, lists, scales = search_home(sample)
-    blocks.scan(
-        cells, targets, queries, ~blocks.visit_one(len(cells.origins), homes[sample]), lists, k, False
-    )
+    blocks.scan(cells, targets, queries, ~visit_one(len(cells.origins), homes[sample]), lists, k, False)
     found, distances = blocks.read_lists(lists, k, targets)
     found_scales = search_home(found.ravel())[2].reshape(found.shape)
     there = np.array([needed(sample, scales, found[:, column]) for column in range(k)])
     back = np.array([needed(found[:, column], found_scales[:, column], sample) for column in range(k)])
-    one_way = max(float(np.quantile(there, RECALL)), LEAST_REACH)
-    mutual = max(float(np.quantile(np.minimum(there, back), RECALL)), 0.75 * LEAST_REACH)
+    away = (homes[found] != homes[sample, None]).T
+    one_way, mutual = _enough(there, away), _enough(np.minimum(there, back), away)
     # Abroad, a point is bounded by its whole shard, and so more tightly than by its home cell.
     tighter = np.median(scales / np.maximum(_scale(index, homes[sample], distances[:, -1]), 1e-30))
     return np.array([one_way, mutual, ABROAD_MARGIN * mutual * np.clip(tighter, 1, 4)])
 
 
+def _enough(needed: Floats, away: Bools) -> float:
+    """The reach that finds enough of all links, and of those that leave their cell."""
+    for_away = np.quantile(needed[away], RECALL_AWAY) if away.any() else 0
+    return float(max(np.quantile(needed, RECALL), for_away, LEAST_REACH))
+
+
 def _kmeans(points: Floats, n_cells: int, rng: np.random.Generator) -> Floats:
-    size = min(len(points), SAMPLE_PER_CELL * n_cells)
-    sample = read_only(points.take(rng.choice(len(points), size, replace=False), axis=0))
-    centers = _near_together(sample[:n_cells])
+    """Centres of cells of about equal size. Each step has a fresh sample, or no point would ever move."""
+    centers = _near_together(points[rng.choice(len(points), n_cells, replace=False)])
     for _ in range(LLOYD_STEPS):
-        homes, _ = _code_centers(centers).nearest(sample)
-        sums, sizes = np.zeros(centers.shape), np.bincount(homes, minlength=len(centers))
-        _add_rows(sample, homes, sums)
+        drawn = rng.choice(len(points), min(len(points), SAMPLE_PER_CELL * n_cells), replace=False)
+        sample = read_only(points.take(drawn, axis=0))
+        groups = _split_crowded(sample, _code_centers(centers).nearest(sample)[0])
+        sums, sizes = np.zeros((groups.max() + 1, points.shape[1])), np.zeros(groups.max() + 1, np.int64)
+        # In many dimensions, the mean of more points is nearer to every point, and would draw them all.
+        _add_first_rows(sample, groups, POINTS_PER_CENTER, sums, sizes)
         # A cell too small to fill a list would send its rows to scan every other cell.
         keep = sizes >= min(3, sizes.max())
         centers = (sums[keep] / sizes[keep, None]).astype(points.dtype)
     return _near_together(centers)
+
+
+def _split_crowded(sample: Floats, homes: Ints) -> Ints:
+    """Groups: the cells, with each crowded one sliced along the line between two of its points."""
+    sizes = np.bincount(homes)
+    slices = np.maximum(np.rint(sizes / SAMPLE_PER_CELL).astype(np.int64), 1)
+    groups = (np.cumsum(slices) - slices)[homes]
+    for cell in np.flatnonzero(slices > 1):
+        members = np.flatnonzero(homes == cell)
+        heights = (sample[members] * (sample[members[0]] - sample[members[1]])).sum(axis=1)
+        groups[members[np.argsort(heights, kind="stable")]] += (
+            np.arange(sizes[cell]) * slices[cell] // sizes[cell]
+        )
+    return groups
 
 
 def _near_together(points: Floats) -> Floats:
@@ -240,7 +275,10 @@ def _near_together(points: Floats) -> Floats:
 
 def _code_centers(centers: Floats) -> Centers:
     starts = np.append(np.arange(0, len(centers), CENTERS_PER_BLOCK), len(centers))
-    origins = np.add.reduceat(centers, starts[:-1]) / np.diff(starts)[:, None]
+    # Medians of a few, so that a far centre costs the others no precision.
+    origins = np.array(
+        [np.median(run[:: 1 + len(run) // 16], axis=0) for run in np.split(centers, starts[1:-1])]
+    )
     return Centers(blocks.encode(centers, starts, origins), as_targets(centers))
 
 
@@ -283,7 +321,9 @@ def _copy_row(source: Floats, i: int, target: Floats, j: int) -> None:
 
 
 @kernel
-def _add_rows(points: Floats, groups: Ints, sums: Floats) -> None:
+def _add_first_rows(points: Floats, groups: Ints, most: int, sums: Floats, sizes: Ints) -> None:
     for point in range(len(points)):
-        for axis in range(points.shape[1]):
-            sums[groups[point], axis] += points[point, axis]
+        if sizes[groups[point]] < most:
+            sizes[groups[point]] += 1
+            for axis in range(points.shape[1]):
+                sums[groups[point], axis] += points[point, axis]

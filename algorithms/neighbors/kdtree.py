@@ -10,6 +10,7 @@ from peakscale.algorithms import lanes
 from peakscale.algorithms.arrays import Arrays, Floats, Ints
 from peakscale.algorithms.kernel import inner_kernel, kernel
 from peakscale.algorithms.lanes import LANES, aligned, read_only
+from peakscale.algorithms.neighbors.effort import Effort
 from peakscale.algorithms.neighbors.request import NO_RANK, Queries, Targets, empty_lists
 
 MAX_DEPTH = 32
@@ -28,7 +29,7 @@ def build(points: Floats, seed: int) -> tuple[Ints, Floats, Arrays]:
 
 
 def self_neighbors(
-    index: Arrays, targets: Targets, queries: Queries, k: int, exact: bool
+    index: Arrays, targets: Targets, queries: Queries, k: int, effort: Effort | None
 ) -> tuple[Ints, Floats]:
     return _find(index, targets, queries, k, np.arange(len(queries.points)) // LANES)
 

@@ -7,6 +7,7 @@ import numpy as np
 from peakscale.algorithms.arrays import Arrays, Floats, Ints
 from peakscale.algorithms.neighbors import blocks, cells
 from peakscale.algorithms.neighbors.cells import search
+from peakscale.algorithms.neighbors.effort import Effort
 from peakscale.algorithms.neighbors.request import Queries, Targets
 
 __all__ = ["build", "search", "self_neighbors"]
@@ -23,10 +24,10 @@ def build(points: Floats, seed: int) -> tuple[Ints, Floats, Arrays]:
 
 
 def self_neighbors(
-    index: Arrays, targets: Targets, queries: Queries, k: int, exact: bool
+    index: Arrays, targets: Targets, queries: Queries, k: int, effort: Effort | None
 ) -> tuple[Ints, Floats]:
-    if exact or len(targets.points) <= max(cells.SCAN_ALL_POINTS, k + 1):
-        return cells.self_neighbors(index, targets, queries, k, exact=True)
+    if effort is None or len(targets.points) <= max(cells.SCAN_ALL_POINTS, k + 1):
+        return cells.self_neighbors(index, targets, queries, k, None)
     with _one_at_a_time:
         from pynndescent import NNDescent
 

@@ -5,9 +5,11 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from peakscale.algorithms.arrays import Array, Bools, Floats, Ints, RowIds
-from peakscale.algorithms.geometry.partition import Partition, border_queries
+from peakscale.algorithms.geometry.partition import Partition, likely_shards, shards_within
 from peakscale.algorithms.neighbors.lists import Lists, best_offers, first_denser
 from peakscale.algorithms.records import Held
+
+MOST_SHARDS = 8  # That an inexact query asks.
 
 
 class Parents(NamedTuple, Generic[Held]):
@@ -65,7 +67,8 @@ def where_to_ask(
         lengths = np.linalg.norm(tops.point[denser].astype(np.float64) - queries.point[query], axis=1)
         radii[query] = lengths.min() * (1 + 1e-4) + 1e-18 if len(denser) else 0
         certain += [query * n_shards + tops.shard[denser[lengths.argmin()]]] if len(denser) else []
-    asking, to = border_queries(partition, shard, queries.point, radii, exact)
+    asked = partition, shard, queries.point, radii
+    asking, to = shards_within(*asked) if exact else likely_shards(*asked, most=MOST_SHARDS)
     asking, to = np.divmod(np.union1d(asking * n_shards + to, np.array(certain, np.int64)), n_shards)
     ceilings = np.full(n_shards, -np.inf)
     ceilings[tops.shard] = tops.density

@@ -8,10 +8,11 @@ from typing import Any, Generic, NamedTuple
 import numpy as np
 
 from peakscale.algorithms.arrays import Array, Arrays, Floats, RowIds
-from peakscale.algorithms.geometry.partition import Partition, border_queries
+from peakscale.algorithms.geometry.partition import Partition, likely_shards, shards_within
 from peakscale.algorithms.geometry.sampling import stratified_positions
 from peakscale.algorithms.neighbors import is_exact, search, self_neighbors
 from peakscale.algorithms.neighbors.cells import Meeting, spans_abroad
+from peakscale.algorithms.neighbors.effort import Effort, choose_effort
 from peakscale.algorithms.neighbors.lists import (
     Lists,
     Offers,
@@ -59,12 +60,14 @@ class _HomeLists(NamedTuple, Generic[Held]):
     radii: Held
 
 
-def build_graph(job: Job, points: Points, k: int, most_pieces: int = 1) -> Graph:
+def build_graph(job: Job, points: Points, k: int, most_pieces: int = 1, for_labels: bool = False) -> Graph:
+    """Lists that are only `for_labels` may miss more neighbours, so that a row's work is bounded."""
     assert points.engine is not None
     exact = is_exact(points.engine, points.n_nodes)
+    effort = None if exact else choose_effort(points.n_nodes, for_labels)
     shard = (points.index, points.coordinates, points.rows)
     ids = id_dtype(points.origin.layout.n_rows * most_pieces)
-    local, queries = job.send(_search_home, *shard, k, points.partition, points.shard_numbers, exact, ids)
+    local, queries = job.send(_search_home, *shard, k, points.partition, points.shard_numbers, effort, ids)
     if points.partition is None:
         lists = local.split(Lists)
     else:
@@ -73,7 +76,7 @@ def build_graph(job: Job, points: Points, k: int, most_pieces: int = 1) -> Graph
             own, offers = job.send(_answer_queries, queries, *shard, points.first_nodes, k, ids)
         else:
             own, offers = job.send(
-                _meet, queries, *shard, home.radii, points.starts, points.shard_numbers, k, ids
+                _meet, queries, *shard, home.radii, points.starts, points.shard_numbers, k, effort, ids
             )
         del queries
         visitors = None if exact else Spent(own.split(Offers))
@@ -101,17 +104,22 @@ def _search_home(
     k: int,
     partition: Partition | None,
     shard: int,
-    exact: bool,
+    effort: Effort | None,
     ids: Any,
 ) -> Outgoing:
-    neighbors, distances = self_neighbors(index, points, rows, k, exact)
+    neighbors, distances = self_neighbors(index, points, rows, k, effort)
     if partition is None:
         return Outgoing(np.empty(0, np.int32), {"node": rows[:0]}, kept=Lists(neighbors, distances, rows[:0]))
     radii = distances[:, -1].copy()
-    asking, to = border_queries(partition, shard, points, radii, exact, mutual=True)
     fields = {"point": points, "radius": radii, "node": np.arange(len(points), dtype=np.int32)}
-    if not exact:
-        fields |= {"span": spans_abroad(index, radii) if len(points) else radii, "row": rows.astype(ids)}
+    if effort is None:
+        asking, to = shards_within(partition, shard, points, radii)
+    else:
+        asking, to = likely_shards(partition, shard, points, radii, effort.shards, effort.thrift, mutual=True)
+        fields |= {
+            "span": spans_abroad(index, radii, effort) if len(points) else radii,
+            "row": rows.astype(ids),
+        }
     return Outgoing(to, fields, pick=asking, kept=_HomeLists(neighbors, distances, radii))
 
 
@@ -148,13 +156,14 @@ def _meet(
     starts: RowIds,
     shard: int,
     k: int,
+    effort: Effort,
     ids: Any,
 ) -> Outgoing:
     """Answer approximate queries, and keep as offers to this shard's nodes those that came near them."""
     answers, visitors = [], [np.empty((0, 2), ids)]
     targets, turns, distances = np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32)
     if len(points) and len(received):
-        meeting = Meeting(index, points, radii, k)
+        meeting = Meeting(index, points, radii, k, effort)
         for batch in received.batches():
             for asked, *finds in meeting.meet(batch["point"], batch["radius"], batch["span"]):
                 answers.append((batch["sender"][asked], batch["node"][asked], *finds))

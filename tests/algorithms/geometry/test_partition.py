@@ -4,11 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from peakscale.algorithms.geometry.partition import (
-    border_queries,
     build_partition,
     home_shards,
+    likely_shards,
     shards_within,
 )
+from peakscale.algorithms.geometry.sectors import Directions
 
 
 def blobs(n, width, rng, shares=(0.25, 0.25, 0.25, 0.25)):
@@ -76,7 +77,9 @@ def test_inexact_border_queries_are_fewer_and_miss_few_links():
         mine = np.flatnonzero(homes == home)
         local = np.sort(table[np.ix_(mine, mine)])[:, 14]
         for exact in sent:
-            members, shards = border_queries(partition, home, points[mine], local, exact)
+            members, shards = (shards_within if exact else likely_shards)(
+                partition, home, points[mine], local
+            )
             sent[exact][mine[members], shards] = True
     wanted = homes[np.argpartition(table, 15)[:, :15]]
     assert np.take_along_axis(sent[True], wanted, 1).all()
@@ -87,5 +90,54 @@ def test_inexact_border_queries_are_fewer_and_miss_few_links():
 def test_a_row_with_a_short_list_goes_everywhere():
     points = blobs(4000, 24, np.random.default_rng(0))
     partition = build_partition(points, 20, 0)
-    members, _ = border_queries(partition, 3, points, np.full(4000, np.inf), exact=False)
+    members, _ = likely_shards(partition, 3, points, np.full(4000, np.inf), most=3)
     assert (np.bincount(members) == 19).all()
+
+
+def test_a_capped_row_asks_its_likeliest_shards():
+    points = np.random.default_rng(0).standard_normal((4000, 24), np.float32)
+    partition = build_partition(points, 32, 0)
+    homes, table = home_shards(partition, points), pairwise(points, points)
+    mine = np.flatnonzero(homes == 0)
+    wanted = homes[np.argsort(table[mine])[:, 1:16]]
+    yields = []
+    for most in (3, None):
+        members, shards = likely_shards(partition, 0, points[mine], np.sort(table[mine])[:, 15], most)
+        assert (np.bincount(members).max() == 3) == (most == 3)
+        yields.append((wanted[members] == shards[:, None]).sum() / len(members))
+    assert yields[0] > 1.5 * yields[1]
+
+
+def test_heights_match_a_product_of_floats():
+    rng = np.random.default_rng(0)
+    points, vectors = rng.standard_normal((21, 37), np.float32), rng.standard_normal((45, 37))
+    directions = Directions(vectors)
+    np.testing.assert_allclose(
+        directions.vectors, vectors / np.linalg.norm(vectors, axis=1)[:, None], atol=0.01
+    )
+    np.testing.assert_allclose(directions.heights(points), points @ directions.vectors.T, atol=0.06)
+    np.testing.assert_array_equal(Directions(directions.vectors).vectors, directions.vectors)
+
+
+@pytest.mark.parametrize("n_shards", [4, 24])
+def test_sectors_keep_many_clusters_whole_and_list_every_shard_in_reach(n_shards):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(150, size=20_000)
+    points = (rng.standard_normal((150, 128))[labels] + rng.standard_normal((20_000, 128))).astype(np.float32)
+    points[::2000] *= 1e9
+    partition = build_partition(points[:6000], n_shards, 0)
+    homes = home_shards(partition, points)
+    assert partition.n_directions and partition.n_shards == n_shards
+    assert np.array_equal(homes[5::7], home_shards(partition, points[5::7]))
+    assert np.bincount(homes).max() < 1.35 * len(points) / n_shards
+    assert sum(np.bincount(homes[labels == label]).max() for label in range(150)) > 0.9 * len(points)
+
+    mine = np.flatnonzero(homes == 1)[:300]
+    table = pairwise(points[mine], points)
+    radii = np.sort(table)[:, 15]
+    rows, others = np.nonzero(table <= radii[:, None])
+    for ask, least in ((shards_within, 1), (likely_shards, 0.98)):
+        asked = np.eye(n_shards, dtype=bool)[homes[mine]]
+        asked[ask(partition, 1, points[mine], radii)] = True
+        assert asked[rows, homes[others]].mean() >= least
+    assert asked.sum() < 2.5 * len(mine)

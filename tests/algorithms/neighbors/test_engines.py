@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -8,6 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from peakscale.algorithms import neighbors
+from peakscale.algorithms.neighbors import blocks
+from peakscale.algorithms.neighbors.effort import FOR_LABELS, FOR_RECALL
+from peakscale.algorithms.neighbors.visits import drop_mirrored, keep_nearest, visit_one
 
 SHAPES = [("kdtree", 1), ("kdtree", 2), ("kdtree", 7), ("cells", 17), ("cells", 50), ("cells", 128)]
 
@@ -69,7 +73,7 @@ def test_small_shards_match_a_dense_table(engine, width, kind, n, k, seed):
 
     table = pairwise(points, points)
     np.fill_diagonal(table, np.inf)
-    check(*neighbors.self_neighbors(index, points, rows, k, exact=True), table, rows, exact_bits)
+    check(*neighbors.self_neighbors(index, points, rows, k, None), table, rows, exact_bits)
 
     density = rng.integers(0, 9, len(points)).astype(float)
     denser = (density > density[:, None]) | ((density == density[:, None]) & (rows < rows[:, None]))
@@ -97,12 +101,87 @@ def test_large_shards_keep_their_recall_and_find_stored_points(kind):
     rng = np.random.default_rng(0)
     index, points, rows = indexed(draw(kind, 12_000, 24, rng), "cells", rng)
     assert not neighbors.is_exact("cells", len(points))
-    found, _ = neighbors.self_neighbors(index, points, rows, 15, exact=False)
+    found, _ = neighbors.self_neighbors(index, points, rows, 15, FOR_RECALL)
     assert recall(found, points, np.arange(0, len(points), 40), 15) > 0.96
 
     found, distances = neighbors.search(index, points, rows, points, 1, np.full(len(points), np.inf))
     assert np.array_equal(found[:, 0], np.arange(len(points)))
     assert not distances.any()
+
+
+def spoiled(points, how):
+    if how == "far rows":
+        points[1:40:4] *= 1e6
+    else:
+        points[1, 3] = how
+    return points
+
+
+@pytest.mark.parametrize("how", [-9999, 1e12, "far rows"])
+def test_wild_values_cost_the_other_rows_no_recall_and_no_work(how, monkeypatch):
+    rng = np.random.default_rng(0)
+    clean = draw("normal", 6000, 32, rng) + 4 * draw("normal", 10, 32, rng)[rng.integers(10, size=6000)]
+    outcomes = []
+    for points in (clean, spoiled(clean.copy(), how)):
+        order, points, index = neighbors.build_index(points, "cells", 0, np.arange(len(points)))
+        with counted_pairs(monkeypatch) as pairs:
+            found, _ = neighbors.self_neighbors(index, points, order, 15, FOR_RECALL)
+        outcomes.append((recall(found, points, np.flatnonzero(order >= 40)[::20], 15), sum(pairs)))
+    assert outcomes[1][0] > 0.97
+    assert outcomes[1][1] < 1.2 * outcomes[0][1]
+
+
+@contextmanager
+def counted_pairs(monkeypatch):
+    pairs, scan = [], blocks.scan
+
+    def counting(cells, targets, queries, visits, *rest, **named):
+        pairs.append(as_table(visits, len(cells.origins)).sum(axis=0) @ np.diff(cells.starts))
+        scan(cells, targets, queries, visits, *rest, **named)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(blocks, "scan", counting)
+        yield pairs
+
+
+def test_cells_are_even_and_the_work_for_labels_is_bounded_in_noise(monkeypatch):
+    rng = np.random.default_rng(0)
+    index, points, rows = indexed(rng.standard_normal((10_000, 200), np.float32), "cells", rng)
+    sizes = np.diff(index["starts"])
+    assert sizes.max() < 4 * sizes.mean()
+    with counted_pairs(monkeypatch) as pairs:
+        found, _ = neighbors.self_neighbors(index, points, rows, 15, FOR_LABELS)
+    assert (found >= 0).all()
+    assert sum(pairs) < len(points) * (FOR_LABELS.cells + 3) * sizes.mean()
+
+
+def as_table(visits, n_cells):
+    cells = np.arange(n_cells)
+    return (visits[cells // 32].T >> cells % 32 & 1).astype(bool)
+
+
+def test_a_query_keeps_its_nearest_cells_until_they_fill_the_budget():
+    rng = np.random.default_rng(0)
+    points, centers = rng.standard_normal((2, 64, 20), np.float32)
+    sizes, visits = rng.integers(0, 9, 64), rng.integers(-(2**31), 2**31, (2, 64), np.int32)
+    wanted = as_table(visits, 64)
+    for row, distances in zip(wanted, pairwise(points, centers), strict=True):
+        cells = np.flatnonzero(row)[np.argsort(distances[row])]
+        row[cells[np.cumsum(sizes[cells]) - sizes[cells] >= 30]] = False
+    keep_nearest(visits, points, centers, sizes, 30.0)
+    np.testing.assert_array_equal(as_table(visits, 64), wanted)
+
+
+def test_dropping_mirrored_visits_saves_work_and_loses_no_pair():
+    rng = np.random.default_rng(0)
+    homes = np.sort(rng.integers(0, 64, 400, np.int32))
+    sizes = np.bincount(homes, minlength=64)
+    visits = rng.integers(-(2**31), 2**31, (2, 400), np.int32) & ~visit_one(64, homes)
+    before = as_table(visits, 64)[:, homes]
+    drop_mirrored(visits, homes, sizes)
+    after = as_table(visits, 64)[:, homes]
+    assert after.sum() < before.sum()
+    assert (after | after.T)[before].all()
 
 
 def test_the_nearest_denser_point_is_exact_in_a_large_shard():
@@ -163,12 +242,12 @@ def test_cells_take_double_precision_and_leave_the_points_alone():
     assert np.array_equal(points, before)
     table = pairwise(ordered, ordered)
     np.fill_diagonal(table, np.inf)
-    check(*neighbors.self_neighbors(index, ordered, order, 15, exact=True), table, order, exact_bits=False)
+    check(*neighbors.self_neighbors(index, ordered, order, 15, None), table, order, exact_bits=False)
 
 
 PRODUCT = """
 import numba, numpy as np
-from peakscale.algorithms.neighbors.byte_product import STEP, estimate_strip
+from peakscale.algorithms.byte_product import STEP, estimate_strip
 
 rng = np.random.default_rng(0)
 codes = rng.choice(np.array([-127, -3, 0, 50, 127], np.int8), (1, 5, 32, 4))

@@ -5,12 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from samples import blobs, dataset
 
+from peakscale.algorithms.neighbors import cells, effort
+from peakscale.pipeline.stages.graph import build_graph
 from peakscale.pipeline.stages.neighbor_lists import lists_by_row
 
 
-def graph_of(points, **settings):
+def graph_of(points, for_labels=False, **settings):
     data = dataset(points, **settings)
-    graph = data.graph(15)
+    graph = build_graph(data.job, data.points, 15, for_labels=for_labels)
     return graph, lists_by_row(data, graph, 15).gather()
 
 
@@ -54,6 +56,35 @@ def test_recall_on_sentence_embeddings(shared_data, n_shards):
     points = np.unique(column.combine_chunks().flatten().to_numpy().reshape(len(column), -1), axis=0)
     _, lists = graph_of(points, shard_rows=-(-len(points) // n_shards))
     assert recall_by_row(points.astype(float), lists["indices"], np.arange(0, len(points), 20)).mean() > 0.955
+
+
+def test_small_inputs_get_all_but_exact_lists():
+    points, _ = blobs(12_500, 24, n_clusters=2)
+    _, lists = graph_of(points, for_labels=True)
+    assert recall_by_row(points, lists["indices"], np.arange(0, len(points), 25)).mean() > 0.998
+
+
+@pytest.mark.parametrize("n_shards", [8, 32])
+def test_rows_sent_across_borders_for_labels_do_not_grow_with_the_shards(n_shards, monkeypatch):
+    sent, meet = [], cells.Meeting.meet
+    monkeypatch.setattr(cells.Meeting, "meet", lambda *given: sent.append(len(given[1])) or meet(*given))
+    monkeypatch.setattr(effort, "SMALL_ROWS", 0)
+    monkeypatch.setattr(effort, "MEDIUM_ROWS", 0)
+    points, _ = blobs(10_000, 40, n_clusters=1)
+    graph, _ = graph_of(points, for_labels=True, shard_rows=-(-len(points) // n_shards))
+    assert len(points) < sum(sent) <= effort.FOR_LABELS.shards * len(points)
+    assert graph.recall > 0.5
+
+
+@pytest.mark.parametrize("wild", [-9999, 1e12, np.finfo(np.float32).min])
+def test_wild_cells_leave_the_recall_of_other_rows(wild):
+    points = blobs(26_000, 32, n_clusters=12)[0].astype(np.float32)
+    spoiled = points.copy()
+    spoiled[-8:-4, 5], spoiled[-4:] = wild, 1e5 * points[-4:]
+    _, lists = graph_of(spoiled)
+    tame, indices = points[:-8].astype(float), lists["indices"][:-8]
+    assert indices.max() < len(tame)
+    assert recall_by_row(tame, indices, np.arange(0, len(tame), 64)).mean() > 0.96
 
 
 def test_pynndescent_lists_are_repaired_across_shards():

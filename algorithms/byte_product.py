@@ -1,4 +1,4 @@
-"""The inner loop of the cell engine: a register-blocked product of bytes, in LLVM IR.
+"""A register-blocked product of bytes, in LLVM IR.
 
 Stored points are signed bytes, in strips of 32 points interleaved four features at a time. Queries are
 bytes from 0 to 127, so that no sum of two products overflows 16 bits. Every CPU gets the same integers.
@@ -6,20 +6,52 @@ bytes from 0 to 127, so that no sum of two products overflows 16 bits. Every CPU
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 
+from peakscale.algorithms import lanes
+from peakscale.algorithms.arrays import Floats, Ints
 from peakscale.algorithms.fused import fused_multiply_add
+from peakscale.algorithms.kernel import inner_kernel
 from peakscale.algorithms.lanes import I32, LANES, address, broadcast, call, intrinsic, pick
 from peakscale.algorithms.numba_internals import array_fields, cpu_features, for_range, stack_variable
 
 STRIP = 2 * LANES
 TILE = 8
+QUERY_ZERO = 64
 # A strip's rows of terms.
 SQUARE, STEP, LENGTH, OFFSET = range(4)
 
 WORDS = ir.VectorType(I32, LANES)
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
+
+
+@inner_kernel
+def quantize(
+    points: Floats, point: int, origins: Floats, block: int, levels: float, zero: float, tile: Ints, row: int
+) -> tuple[float, float]:
+    """Write an offset as `zero` plus or minus up to `levels` steps; return its squared length and step."""
+    width = points.shape[1]
+    a, b, whole = point * width, block * width, (width - 1) // LANES * LANES
+    ends = lanes.load_first(points, a + whole, width - whole) - lanes.load_first(
+        origins, b + whole, width - whole
+    )
+    last = lanes.convert(ends, np.float32)
+    squares, low, high = last * last, last, last
+    for at in range(0, whole, LANES):
+        offset = lanes.convert(lanes.load(points, a + at) - lanes.load(origins, b + at), np.float32)
+        squares = squares + offset * offset
+        low, high = lanes.minimum(low, offset), lanes.maximum(high, offset)
+    step = max(lanes.greatest(lanes.maximum(high, low * -1)), 1e-30) / levels
+    for at in range(0, width, LANES):
+        offset = last
+        if at < whole:
+            offset = lanes.convert(lanes.load(points, a + at) - lanes.load(origins, b + at), np.float32)
+        # Adding 1.5 * 2**23 leaves the nearest integer in a float32's lowest bits.
+        rounded = lanes.reinterpret(lanes.multiply_add(offset, 1 / step, 12582912 + zero), np.int32)
+        lanes.store(tile, row * tile.shape[1] + at, lanes.convert(rounded, np.int8))
+    return lanes.total(squares), step
 
 
 def _accumulate(builder: Any, features: set[str], sums: Any, query: Any, points: Any) -> Any:
