@@ -18,7 +18,7 @@ from peakscale.pipeline.fit import fit_model, refuse_count
 from peakscale.pipeline.methods import method_named
 from peakscale.pipeline.options import Settings
 from peakscale.pipeline.plan import Plan, fit_resources, joins_cluster, plan_job, refuse_memory
-from peakscale.pipeline.predict import predict_rows
+from peakscale.pipeline.predict import count_labels, predict_rows
 from peakscale.pipeline.results.labels import Written, clusters_table, write_labels
 from peakscale.pipeline.results.model import Model
 from peakscale.pipeline.results.names.from_text import require_text
@@ -30,6 +30,7 @@ from peakscale.pipeline.results.state import save_model
 from peakscale.pipeline.results.summary import describe_model
 from peakscale.pipeline.results.verify import verify_saved
 from peakscale.pipeline.runtime.build import BUILD
+from peakscale.pipeline.runtime.columns import Column
 from peakscale.pipeline.runtime.executor import serial_blas
 from peakscale.pipeline.runtime.job import Job, digest
 from peakscale.pipeline.runtime.progress import Progress, has_screen, log
@@ -181,11 +182,24 @@ def predict_files(
             labels = write_labels(job, layout, values, carried.pieces, carried.schema, np.empty(0, np.int64))
         invalid = layout.n_rows - int(values["cluster"].sizes().sum())
         counts = {"n_rows": layout.n_rows, "n_invalid_rows": invalid, "n_clusters": model.n_clusters}
-        return Result(
-            labels, {"kind": "prediction", **counts, "n_noise": labels.n_noise, "input": carried.description}
-        )
+        summary = {"kind": "prediction", **counts, "n_noise": labels.n_noise, "input": carried.description}
+        return Result(labels, summary | {"clusters": _shares(job, model, values)})
 
     run_job(to, ("predict", model_key, describe_input(source, id), invalid_rows), _tied_to(source, work))
+
+
+def _shares(job: Job, model: Model, labels: Column) -> list[dict[str, Any]]:
+    """The new rows of each cluster, beside its share of the fit's rows."""
+    (rows, noise), fitted = count_labels(job, labels, model.n_clusters), model.census["rows"]
+    columns = {
+        "cluster": np.arange(model.n_clusters),
+        "rows": rows,
+        "noise": noise,
+        "share": rows / max(rows.sum(), 1),
+        "fit_share": fitted / fitted.sum(),
+    }
+    records = zip(*(values.tolist() for values in columns.values()), strict=True)
+    return [dict(zip(columns, record, strict=True)) for record in records]
 
 
 def write_model(job: Job, model: Model, carried: Carried, given: Given | None = None) -> Result:

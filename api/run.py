@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,7 @@ from peakscale.pipeline.results.state import open_model
 from peakscale.pipeline.runtime.job import Job
 from peakscale.pipeline.runtime.resources import Resources
 from peakscale.pipeline.sources.readings import holds_features
+from peakscale.pipeline.sources.source import Source
 from peakscale.pipeline.storage.store import Store
 from peakscale.report.closing import closing_summary
 from peakscale.report.page import run_html
@@ -247,7 +249,8 @@ class Run:
     ) -> Any:
         """Label new rows. Files need an `output`, and give its `Run`; other data gives its clusters.
 
-        Features are found by the names that they had in the fit, unless `features` gives others.
+        Features are found by the names that they had in the fit, unless `features` gives others. The
+        fit's `id` is copied too, if the files have it.
         """
         if output is None:
             if isinstance(data, str) or hasattr(data, "__fspath__"):
@@ -262,9 +265,19 @@ class Run:
             raise InputError("the output would replace the run that it predicts from. Name another folder.")
         settings = Settings.checked({"invalid_rows": invalid_rows})
         columns = features or self._model.features.columns
-        source = jobs.open_input(
-            data, columns, id, keep, to.root.options or self._root.options, exact=not features
-        )
+
+        def opened(id: str | None) -> Source:
+            return jobs.open_input(
+                data, columns, id, keep, to.root.options or self._root.options, exact=not features
+            )
+
+        source = None
+        if id is None and (fitted_id := self.summary["input"]["id"]) is not None:
+            with suppress(
+                InputError
+            ):  # The new rows need not have it, and any other fault shows again below.
+                source, id = opened(fitted_id), fitted_id
+        source = source or opened(id)
         if not features:
             self._model.features.refuse_unnamed(source)
         jobs.predict_files(to, self._model, self.summary["model_checksum"], source, id, settings.invalid_rows)

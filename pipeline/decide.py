@@ -10,7 +10,9 @@ import numpy as np
 from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
 from peakscale.algorithms.geometry.reach import Distances, count_distances, reach_of
 from peakscale.algorithms.geometry.space import Space
-from peakscale.algorithms.summaries import census
+from peakscale.algorithms.summaries import census, exemplars
+from peakscale.algorithms.summaries.novelty import Scale
+from peakscale.pipeline.calibrate import calibrate
 from peakscale.pipeline.methods import Method
 from peakscale.pipeline.options import DEFAULT_NEIGHBORS, Options
 from peakscale.pipeline.runtime.columns import Column
@@ -25,7 +27,9 @@ def decide(data: Dataset, method: Method, options: Options) -> tuple[Clustering,
     """The clustering and its census."""
     if not method.uses_graph:
         found = method.module.fit(data, options)
-        return _by_size(data, found, data.points.rows, np.zeros(len(found.centers)))
+        return _by_size(
+            data, found, data.points.rows, np.zeros(len(found.centers)), calibrate(data, found, None)
+        )
     k, count = getattr(options, "n_neighbors", None) or 0, getattr(options, "n_clusters", None)
     k = min(max(k, DEFAULT_NEIGHBORS), data.most_neighbors)
     first_row, folded, spread = even_out(data, k)
@@ -40,16 +44,16 @@ def decide(data: Dataset, method: Method, options: Options) -> tuple[Clustering,
     clusters = found.columns["cluster"], found.columns["is_noise"]
     gaps = data.job.map(_count_gaps, *clusters, plain.graph(k).distances, len(found.centers))
     reach = reach_of(gaps.gather_as(Distances), len(found.centers))
+    by_centers = hasattr(method.module, "predict")
+    scale = calibrate(plain, found, None if by_centers else plain.graph(k))
     if folded:
         found = _lifted(data, folded, found, may_merge=False)
-    if (folded or spread) and hasattr(
-        method.module, "predict"
-    ):  # Its centres speak for the rows as they are.
+    if (folded or spread) and by_centers:  # Its centres speak for the rows as they are.
         labels = data.job.map(
             method.module.predict, data.points.coordinates, found.per_cluster, found.details
         )
         found.columns |= {name: labels[name] for name in labels.part(0)}
-    return _by_size(data, found, first_row, reach)
+    return _by_size(data, found, first_row, reach, scale)
 
 
 def _count_gaps(clusters: Ints, is_noise: Any, distances: Floats, n_clusters: int) -> Distances:
@@ -117,11 +121,14 @@ def _merged(data: Dataset, found: Clustering, kept: Ints, sources: RowIds) -> Cl
     )
 
 
-def _by_size(data: Dataset, found: Clustering, first_row: Column, reach: Floats) -> tuple[Clustering, Arrays]:
+def _by_size(
+    data: Dataset, found: Clustering, first_row: Column, reach: Floats, scale: Scale
+) -> tuple[Clustering, Arrays]:
     job, points = data.job, data.points
     [center_rows] = data.take(found.centers, points.rows)
     rating = {name: found.columns[name] for name in ("cluster", "is_noise", "strength")}
-    tables = job.map(_count, rating, points.counts, points.weights, points.rows, center_rows)
+    n_candidates = exemplars.candidate_count(len(center_rows), points.width)
+    tables = job.map(_count, rating, points.counts, points.weights, points.rows, center_rows, n_candidates)
     counted = census.merge_counts(tables.gather_as(census.Counts), len(center_rows))
     weights = counted.pop("weight")
     order = census.by_size(weights, counted.pop("first_row"))
@@ -129,6 +136,8 @@ def _by_size(data: Dataset, found: Clustering, first_row: Column, reach: Floats)
         "size": weights if points.weighted else counted["rows"],
         "center_row": center_rows,
         "reach": reach,
+        "looseness": scale.looseness,
+        "exemplars": _varied(data, counted["exemplars"]),
     }
     changing = {
         name: column for name, column in found.columns.items() if name.startswith(("cluster", "delta"))
@@ -140,8 +149,21 @@ def _by_size(data: Dataset, found: Clustering, first_row: Column, reach: Floats)
         centers=found.centers[order],
         distinctness=found.distinctness[order],
         per_cluster={name: values[order] for name, values in found.per_cluster.items()},
+        arrays=found.arrays | {"novelty_quantiles": scale.quantiles, "novelty_limit": scale.limit},
     )
     return _number_levels(data, renumbered), {name: values[order] for name, values in counted.items()}
+
+
+def _varied(data: Dataset, candidates: RowIds) -> RowIds:
+    if candidates.shape[1] == census.EXEMPLARS:
+        return candidates
+    found = data.job.map(_points_of, data.points.rows, data.points.coordinates, candidates).gather()
+    return exemplars.covering(candidates, found["rows"], found["points"])
+
+
+def _points_of(rows: RowIds, points: Floats, wanted: RowIds) -> Arrays:
+    here = np.flatnonzero(np.isin(rows, wanted))
+    return {"rows": rows[here], "points": points[here]}
 
 
 def _number_levels(data: Dataset, found: Clustering) -> Clustering:
@@ -158,10 +180,12 @@ def _number_levels(data: Dataset, found: Clustering) -> Clustering:
     return replace(found, levels=levels, arrays=arrays, details=found.details | {"other_counts": others})
 
 
-def _count(columns: Arrays, counts: Ints, weights: Floats, rows: RowIds, centers: RowIds) -> census.Counts:
+def _count(
+    columns: Arrays, counts: Ints, weights: Floats, rows: RowIds, centers: RowIds, n_candidates: int
+) -> census.Counts:
     clusters, is_noise = columns["cluster"], columns["is_noise"]
     scores = census.exemplar_scores(columns["strength"], is_noise, rows, rows == centers[clusters])
-    return census.count_shard(clusters, is_noise, scores, counts, weights, rows, len(centers))
+    return census.count_shard(clusters, is_noise, scores, counts, weights, rows, len(centers), n_candidates)
 
 
 def _finish_columns(columns: Arrays, numbers: Ints, space: Space) -> Arrays:

@@ -14,7 +14,9 @@ from peakscale.algorithms.geometry.partition import Partition, home_shards, shar
 from peakscale.algorithms.geometry.sampling import scatter
 from peakscale.algorithms.geometry.space import Space
 from peakscale.algorithms.neighbors import is_exact, search
-from peakscale.algorithms.records import Held
+from peakscale.algorithms.records import Held, take_rows
+from peakscale.algorithms.summaries.novelty import NEIGHBORS, Scale, around_centers, novelty, surroundings
+from peakscale.pipeline.calibrate import scale_of
 from peakscale.pipeline.methods import METHODS
 from peakscale.pipeline.options import Settings
 from peakscale.pipeline.results.model import Model
@@ -53,37 +55,67 @@ class FittedRows:
     exact: bool
 
 
-def label_like_nearest(points: Floats, fitted: FittedRows) -> Arrays:
-    """Each point's nearest fitted row's labels. It is noise if it is farther than that cluster reaches."""
-    labels = {name: np.empty(len(points), held.dtype) for name, held in fitted.shards[0].labels.items()}
-    distances, rows = np.full(len(points), np.inf), np.zeros(len(points), np.int64)
+class _Nearest(NamedTuple):
+    """A list of fitted rows for each point, by distance and then by row."""
 
-    def improve(number: int, asking: Ints) -> None:
+    distances: Floats
+    rows: RowIds
+    clusters: Ints
+
+
+def _merged(first: _Nearest, second: _Nearest) -> _Nearest:
+    both = _Nearest(*map(np.hstack, zip(first, second, strict=True)))
+    order = np.lexsort((both.rows, both.distances))[:, :NEIGHBORS]
+    return _Nearest(*(np.take_along_axis(field, order, axis=1) for field in both))
+
+
+def label_like_nearest(points: Floats, fitted: FittedRows, scale: Scale) -> Arrays:
+    """Each point's nearest fitted row's labels. It is noise if it is novel, or beyond the cluster's reach."""
+    labels = {name: np.empty(len(points), held.dtype) for name, held in fitted.shards[0].labels.items()}
+    shape = len(points), NEIGHBORS
+    nearest = _Nearest(
+        np.full(shape, np.inf, np.float32), np.zeros(shape, np.int64), np.zeros(shape, np.int32)
+    )
+
+    def improve(number: int, asking: Ints, is_first: bool = False) -> None:
         held: FittedShard = load(fitted.shards[number])
-        found, found_distances = search(
-            held.search_index, held.points, held.rows, points[asking], 1, distances[asking], fitted.exact
+        radii = nearest.distances[asking, -1].astype(np.float64)
+        found, distances = search(
+            held.search_index, held.points, held.rows, points[asking], NEIGHBORS, radii, fitted.exact
         )
         hit = found[:, 0] >= 0
-        asking, nodes, offered = asking[hit], found[hit, 0], found_distances[hit, 0]
-        better = (offered < distances[asking]) | (held.rows[nodes] < rows[asking])
-        asking, nodes = asking[better], nodes[better]
-        distances[asking], rows[asking] = offered[better], held.rows[nodes]
+        asking, found = asking[hit], found[hit]
+        offered = _Nearest(distances[hit], held.rows[found], held.labels["cluster"][found])
+        best = offered if is_first else _merged(take_rows(nearest, asking), offered)
+        for field, values in zip(nearest, best, strict=True):
+            field[asking] = values
+        better = best.rows[:, 0] == offered.rows[:, 0]
         for name, values in labels.items():
-            values[asking] = held.labels[name][nodes]
+            values[asking[better]] = held.labels[name][found[better, 0]]
 
     if fitted.partition is None:
-        improve(0, np.arange(len(points)))
+        improve(0, np.arange(len(points)), is_first=True)
     else:
         for home, members in by_box(home_shards(fitted.partition, points)):
-            improve(home, members)
-            radii = distances[members] * (1 if fitted.exact else BORDER_SHARE)
+            improve(home, members, is_first=True)
+            radii = nearest.distances[members, -1].astype(np.float64) * (1 if fitted.exact else BORDER_SHARE)
             near, shards = shards_within(fitted.partition, home, points[members], radii)
             for number, chosen in by_box(shards):
                 improve(number, members[near[chosen]])
-    far = distances > fitted.reach[labels["cluster"]]
+    labels["novelty"] = novelty(surroundings(nearest.distances, nearest.clusters), scale)
+    far = (nearest.distances[:, 0] > fitted.reach[labels["cluster"]]) | (labels["novelty"] > scale.limit)
     labels["is_noise"] |= far
     labels["strength"][far] = 0
     return labels
+
+
+def label_by_centers(
+    points: Floats, predict: Callable[..., Arrays], per_cluster: Arrays, details: dict[str, Any], scale: Scale
+) -> Arrays:
+    labels = predict(points, per_cluster, details)
+    return labels | {
+        "novelty": novelty(around_centers(points, per_cluster["center"], labels["cluster"]), scale)
+    }
 
 
 def _fitted_rows(model: Model) -> FittedRows:
@@ -108,18 +140,19 @@ def _fitted_rows(model: Model) -> FittedRows:
     )
 
 
-def _labeller(model: Model) -> tuple[Any, ...]:
+def _labeller(job: Job, model: Model) -> tuple[Any, ...]:
     """The function that labels points, and its other arguments."""
     if from_centers := getattr(METHODS[model.method].module, "predict", None):
-        return from_centers, model.clustering.per_cluster, model.clustering.details
-    return label_like_nearest, _fitted_rows(model)
+        found, scale = model.clustering, scale_of(job, model, by_centers=True)
+        return label_by_centers, from_centers, found.per_cluster, found.details, scale
+    return label_like_nearest, _fitted_rows(model), scale_of(job, model, by_centers=False)
 
 
 def predict_rows(
     job: Job, model: Model, source: Source, invalid_rows: str = "error"
 ) -> tuple[Layout, Column]:
     """The label columns of each block of new rows."""
-    layout, labels = map_rows(job, model, source, invalid_rows, *_labeller(model))
+    layout, labels = map_rows(job, model, source, invalid_rows, *_labeller(job, model))
     levels = model.clustering.levels
     return layout, labels if levels is None else job.map(with_levels, labels, levels)
 
@@ -128,13 +161,18 @@ def label_guests(job: Job, model: Model) -> None:
     """Rows of weight zero are labelled as new rows would be, and counted among their clusters' rows."""
     assert model.points.origin.guests is not None
     model.guest_labels = labels = _map_blocks(
-        job, model.points.origin.guests, model.points, *_labeller(model)
+        job, model.points.origin.guests, model.points, *_labeller(job, model)
     )
-    rows, noise = job.map(_count_guests, labels["cluster"], labels["is_noise"], model.n_clusters).total()
+    rows, noise = count_labels(job, labels, model.n_clusters)
     model.census |= {"rows": model.census["rows"] + rows, "noise": model.census["noise"] + noise}
 
 
-def _count_guests(clusters: Ints, is_noise: Array, n_clusters: int) -> Ints:
+def count_labels(job: Job, labels: Column, n_clusters: int) -> Ints:
+    """Each cluster's rows, and its noise rows."""
+    return job.map(_count_labels, labels["cluster"], labels["is_noise"], n_clusters).total()
+
+
+def _count_labels(clusters: Ints, is_noise: Array, n_clusters: int) -> Ints:
     return np.stack(
         [np.bincount(counted, minlength=n_clusters) for counted in (clusters, clusters[is_noise])]
     )

@@ -50,9 +50,11 @@ def _keep_best(clusters: Ints, scores: Floats, rows: RowIds, best_scores: Floats
             best_rows[cluster, place] = rows[node]
 
 
-def _exemplars(clusters: Ints, scores: Floats, rows: RowIds, n_clusters: int) -> tuple[Floats, RowIds]:
-    best_scores = np.full((n_clusters, EXEMPLARS), -np.inf)
-    best_rows = np.full((n_clusters, EXEMPLARS), NO_ROW)
+def _exemplars(
+    clusters: Ints, scores: Floats, rows: RowIds, n_clusters: int, count: int
+) -> tuple[Floats, RowIds]:
+    best_scores = np.full((n_clusters, count), -np.inf)
+    best_rows = np.full((n_clusters, count), NO_ROW)
     _keep_best(clusters.astype(np.int32), scores.astype(np.float64), rows, best_scores, best_rows)
     return best_scores, best_rows
 
@@ -73,8 +75,9 @@ def count_shard(
     weights: Floats,
     rows: RowIds,
     n_clusters: int,
+    n_exemplars: int = EXEMPLARS,
 ) -> Counts:
-    best_scores, exemplars = _exemplars(clusters, scores, rows, n_clusters)
+    best_scores, exemplars = _exemplars(clusters, scores, rows, n_clusters, n_exemplars)
     table = Counts(
         cluster=np.arange(n_clusters),
         rows=_reduce(np.add, clusters, counts, 0, n_clusters),
@@ -89,9 +92,9 @@ def count_shard(
 
 def merge_counts(tables: Counts, n_clusters: int) -> Arrays:
     """The shards' tables, end to end, as one row per cluster. Missing exemplars are -1."""
-    clusters = tables.cluster
-    each = np.repeat(clusters, EXEMPLARS)
-    _, exemplars = _exemplars(each, tables.scores.ravel(), tables.exemplars.ravel(), n_clusters)
+    clusters, count = tables.cluster, tables.scores.shape[1]
+    each = np.repeat(clusters, count)
+    _, exemplars = _exemplars(each, tables.scores.ravel(), tables.exemplars.ravel(), n_clusters, count)
     return {
         "rows": _reduce(np.add, clusters, tables.rows, 0, n_clusters),
         "weight": _reduce(np.add, clusters, tables.weight, 0, n_clusters),

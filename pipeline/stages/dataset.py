@@ -33,7 +33,7 @@ GIVEN_GRAPH = "given-graph"
 LEVEL_COLUMNS = tuple(f"level_{number}" for number in range(5))  # Coarsest first.
 # Every column that some method writes. An input column of such a name is carried under another.
 LABEL_COLUMNS = (
-    *("row", "cluster", "is_noise", "strength", "density", "delta", "duplicate_of"),
+    *("row", "cluster", "is_noise", "strength", "density", "delta", "duplicate_of", "novelty"),
     *LEVEL_COLUMNS,
     *("cluster_2", "cluster_3", "membership", "membership_2", "membership_3"),
 )

@@ -64,6 +64,18 @@ def test_a_stored_run_opens_whole_and_unchanged(stored, tmp_path):
     assert contents(copy) == before
 
 
+@pytest.mark.parametrize("name", ["narrow", "fuzzy"])
+def test_a_run_without_names_gains_them_and_takes_the_users(name, tmp_path):
+    run = peakscale.open_run(shutil.copytree(HERE / "v1" / name, tmp_path / "run"))
+    names = run.clusters["name"].tolist()
+    assert len(set(names)) == len(names)
+    run.rename({0: "Mine"})
+    assert peakscale.open_run(run.path).tree["name"].tolist() == ["Mine", *names[1:]]
+    near = centers(RUNS[name][0], None)
+    novelty = run.estimator.predict_columns(np.concatenate([near, near + 1000]))["novelty"]
+    assert novelty[: len(near)].max() < 0.99 < novelty[len(near) :].min()
+
+
 def fit_sample(name, tmp_path):
     n_features, options = RUNS[name]
     points, truth = rows(n_features, options.get("metric"))
