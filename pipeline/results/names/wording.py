@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 NAME_KEYWORDS = 3
 NAME_TRAITS = 2
+STEM_CHARACTERS = 3
+ENDING_CHARACTERS = 4
 FEATURE_CHARACTERS = 48
 
 
@@ -20,7 +23,21 @@ def _lengthening(phrases: list[str], least: int) -> list[str]:
 
 
 def from_keywords(keywords: list[str]) -> Wording:
-    return Wording(keywords, _lengthening(keywords, NAME_KEYWORDS))
+    phrases: list[str] = []
+    stems: list[str] = []
+    for keyword in keywords:
+        letters = re.sub(r"[ '._-]", "", keyword)
+        if not any(_are_forms_of_one_word(letters, earlier) for earlier in stems):
+            phrases.append(keyword)
+            stems.append(letters)
+    return Wording(keywords, _lengthening(phrases, NAME_KEYWORDS) + _lengthening(keywords, NAME_KEYWORDS))
+
+
+def _are_forms_of_one_word(first: str, second: str) -> bool:
+    """They differ only in their endings, as "refund" and "refunded" do."""
+    shorter, longer = sorted(map(len, (first, second)))
+    shared = next((place for place in range(shorter) if first[place] != second[place]), shorter)
+    return shared >= max(STEM_CHARACTERS, shorter - (shorter > 5)) and longer - shared <= ENDING_CHARACTERS
 
 
 def from_traits(traits: Sequence[tuple[str, bool, float]]) -> Wording:

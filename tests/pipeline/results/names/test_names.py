@@ -132,5 +132,5 @@ def test_a_recut_keeps_a_users_name_where_the_rows_are_the_same(run, tmp_path):
     run.rename({0: "A", 1: "B", 2: "C"})
     clusters = run.recut(tmp_path / "two", n_clusters=2).clusters
     assert clusters.keywords[0][0] in SUBJECTS
-    assert clusters.name[0] not in "ABC"
-    assert clusters.name[1] == {400 - 1: "A", 300: "B", 200: "C"}[clusters["size"][1]]
+    assert clusters.name[0] not in ("A", "B", "C")
+    assert clusters.name[1] == {399: "A", 300: "B", 200: "C"}[clusters["size"][1]]
