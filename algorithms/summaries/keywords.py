@@ -1,25 +1,26 @@
 """The terms that set each cluster apart. A sample proposes them, and counts over all the rows decide."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from peakscale.algorithms.arrays import Floats, Ints
-from peakscale.algorithms.kernel import kernel
+from peakscale.algorithms.kernel import inner_kernel, kernel
 from peakscale.algorithms.records import concatenated
 from peakscale.algorithms.summaries.hierarchy import Hierarchy
 from peakscale.algorithms.summaries.terms import find_terms
 
 KEYWORDS = 10
 CANDIDATES = 32
-SAMPLE_ROWS = 30_000
-SAMPLE_CHARACTERS = 4_000_000
-LEAST_LEAF_SAMPLE = 8
+SAMPLE_ROWS = 15_000
+SAMPLE_CHARACTERS = 1_000_000
+MOST_SAMPLE_CHARACTERS = 8_000_000  # With very many leaves, only the start of each text is sampled.
+LEAST_LEAF_SAMPLE = 20
 SIBLING_SHARE = 0.1  # Of the comparison. Against siblings alone, a name would lose the subject they share.
 REPEAT_WORTH = 0.3  # Of a row that a better keyword has already covered.
 PAIR_WORTH = 1.05  # A pair says more than either of its words.
-BROAD_SHARE = 0.15  # A term that so many of the other rows hold is worth half.
+BROAD_SHARE = 0.1  # A term that so many of the other rows hold is worth half.
 LEAST_LIFT = 2.0  # How many times commoner in the cluster than elsewhere a keyword is.
 PAIRED_LIFT = 3.0  # And each word of a pair, or else "my card" and "is wrong" would be keywords.
 
@@ -55,7 +56,7 @@ def sample_chances(rows: Ints, characters: int) -> tuple[Floats, float]:
     size = min(SAMPLE_ROWS, SAMPLE_CHARACTERS / length)
     by_leaf = max(LEAST_LEAF_SAMPLE, size / len(rows)) / np.maximum(rows, 1)
     chances = np.minimum(1, np.maximum(by_leaf, size / rows.sum()))
-    return chances, min(1.0, 3 * SAMPLE_CHARACTERS / (length * (chances @ rows)))
+    return chances, min(1.0, MOST_SAMPLE_CHARACTERS / (length * (chances @ rows)))
 
 
 def _rate(counts: Sequence[Floats], sizes: Sequence[Floats]) -> tuple[Floats, Floats]:
@@ -138,22 +139,48 @@ def tally_for(proposal: Proposal, tree: Hierarchy) -> Tally:
     return Tally(proposal.vocabulary, np.unique(_keys(proposal, tree)))
 
 
-def count_terms(texts: Sequence[str], leaves: Ints, tally: Tally, tree: Hierarchy) -> Ints:
-    """How many of these rows each of the tally's keys has. Counts of any split of the rows add up."""
-    terms, width = find_terms(texts)[0], len(tally.vocabulary)
-    term = np.searchsorted(tally.vocabulary, terms.code)
-    known = tally.vocabulary.take(term, mode="clip") == terms.code
-    pairs, repeats = np.unique(
-        leaves[terms.text[known]].astype(np.int64) * width + term[known], return_counts=True
-    )
-    leaf, term = np.divmod(pairs, width)
+def count_terms(batches: Iterable[tuple[Sequence[str], Ints]], tally: Tally, tree: Hierarchy) -> Ints:
+    """How many rows each of the tally's keys has, in batches of texts and their leaves."""
     counts = np.zeros(len(tally.keys), np.int64)
-    for node in (*tree.paths[:, leaf], tree.root):
-        keys = node * width + term
-        places = np.searchsorted(tally.keys, keys)
-        wanted = tally.keys.take(places, mode="clip") == keys
-        np.add.at(counts, places[wanted], repeats[wanted])
+    ancestors = np.column_stack([*tree.paths, np.full(tree.n_leaves, tree.root)]) * len(tally.vocabulary)
+    vocabulary, keys = map(_hash_table, tally)
+    for texts, leaves in batches:
+        terms = find_terms(texts)[0]
+        _count(terms.code, leaves[terms.text].astype(np.int64), ancestors, vocabulary, keys, counts)
     return counts
+
+
+def _hash_table(values: Ints) -> Ints:
+    """Open addressing: each slot holds a value and its place among the values, or -1."""
+    table = np.full((2 << len(values).bit_length(), 2), -1, np.int64)
+    _fill(table, values)
+    return table
+
+
+@inner_kernel
+def _slot(table: Ints, value: int) -> int:
+    mask = len(table) - 1
+    slot = (value * 0x2545F4914F6CDD1D >> 32) & mask
+    while table[slot, 1] >= 0 and table[slot, 0] != value:
+        slot = (slot + 1) & mask
+    return slot
+
+
+@kernel
+def _fill(table: Ints, values: Ints) -> None:
+    for place in range(len(values)):
+        slot = _slot(table, values[place])
+        table[slot, 0], table[slot, 1] = values[place], place
+
+
+@kernel
+def _count(codes: Ints, leaves: Ints, ancestors: Ints, vocabulary: Ints, keys: Ints, counts: Ints) -> None:
+    for at in range(len(codes)):
+        term = vocabulary[_slot(vocabulary, codes[at]), 1]
+        for level in range(ancestors.shape[1] if term >= 0 else 0):
+            place = keys[_slot(keys, ancestors[leaves[at], level] + term), 1]
+            if place >= 0:
+                counts[place] += 1
 
 
 def rescored(proposal: Proposal, tally: Tally, counts: Ints, leaf_rows: Ints, tree: Hierarchy) -> Proposal:

@@ -18,7 +18,7 @@ from peakscale.pipeline.results.labels import LabelsPiece
 from peakscale.pipeline.runtime.columns import Each
 from peakscale.pipeline.runtime.job import Job, digest
 
-READ_CHARACTERS = 2000  # Of each text: about as much as an embedding reads.
+READ_BYTES = 4000  # Of each text: about as much as an embedding reads.
 BATCH_ROWS = 2048
 GATHERED_COUNTS = 1 << 24  # From all the tasks together: with very many files, each task reads several.
 
@@ -26,7 +26,16 @@ GATHERED_COUNTS = 1 << 24  # From all the tasks together: with very many files, 
 class _Batch(NamedTuple):
     rows: RowIds
     leaves: Ints
-    texts: list[str]
+    content: memoryview
+    starts: Ints
+    lengths: Ints
+
+    def texts(self, chosen: Ints | slice = slice(None), share: float = 1) -> list[str]:
+        """A cut may fall within a character, and Parquet's writers do not all check for valid UTF-8."""
+        starts = self.starts[chosen]
+        ends = starts + np.rint(share * self.lengths[chosen]).astype(np.int64)
+        spans = zip(starts.tolist(), ends.tolist(), strict=True)
+        return [str(self.content[start:end], "utf-8", "replace") for start, end in spans]
 
 
 def require_text(field: pa.Field, name: str) -> None:
@@ -65,46 +74,43 @@ def _batches(pieces: list[LabelsPiece]) -> Iterator[_Batch]:
         for batch in piece.carried(BATCH_ROWS):
             if batch.column(1).null_count:
                 batch = batch.filter(batch.column(1).is_valid())
+            if not len(batch):
+                continue
             rows, leaves, texts = batch.columns
-            yield _Batch(_as_numpy(rows, np.int64), _as_numpy(leaves, np.int32), _as_strings(texts))
+            texts = texts.cast(pa.large_string())
+            offsets = np.frombuffer(texts.buffers()[1], np.int64)[texts.offset :][: len(texts) + 1]
+            spans = (
+                memoryview(texts.buffers()[2] or b""),
+                offsets[:-1],
+                np.minimum(np.diff(offsets), READ_BYTES),
+            )
+            yield _Batch(_as_numpy(rows, np.int64), _as_numpy(leaves, np.int32), *spans)
 
 
 def _as_numpy(column: pa.Array, dtype: type) -> Array:
     """`to_numpy` would import pandas."""
-    return np.frombuffer(column.buffers()[1] or b"", dtype)[column.offset : column.offset + len(column)]
-
-
-def _as_strings(column: pa.Array) -> list[str]:
-    try:
-        texts = column.to_pylist()
-    except UnicodeDecodeError:  # Parquet's writers do not all check.
-        texts = [
-            text and text.decode(errors="replace") for text in column.cast(pa.large_binary()).to_pylist()
-        ]
-    return [(text or "")[:READ_CHARACTERS] for text in texts]
+    return np.frombuffer(column.buffers()[1], dtype)[column.offset : column.offset + len(column)]
 
 
 def _measure(pieces: list[LabelsPiece], n_leaves: int) -> Ints:
-    """Each leaf's rows and characters."""
+    """Each leaf's rows, and the length of their texts."""
     totals = np.zeros((2, n_leaves), np.int64)
     for batch in _batches(pieces):
         np.add.at(totals[0], batch.leaves, 1)
-        np.add.at(totals[1], batch.leaves, np.fromiter(map(len, batch.texts), np.int64))
+        np.add.at(totals[1], batch.leaves, batch.lengths)
     return totals
 
 
 def _sample_texts(pieces: list[LabelsPiece], chances: Floats, share: float, seed: int) -> Array:
     """The bytes of a JSON list of row, leaf and text."""
     sample: list[tuple[int, int, str]] = []
-    for rows, leaves, texts in _batches(pieces):
-        drawn = np.flatnonzero(priorities(rows, chances[leaves], seed) >= 1)
-        cut = [texts[i] if share == 1 else texts[i][: round(share * len(texts[i]))] for i in drawn.tolist()]
-        sample += zip(rows[drawn].tolist(), leaves[drawn].tolist(), cut, strict=True)
+    for batch in _batches(pieces):
+        drawn = np.flatnonzero(priorities(batch.rows, chances[batch.leaves], seed) >= 1)
+        sample += zip(
+            batch.rows[drawn].tolist(), batch.leaves[drawn].tolist(), batch.texts(drawn, share), strict=True
+        )
     return np.frombuffer(json.dumps(sample, ensure_ascii=False).encode(), np.uint8)
 
 
 def _count_terms(pieces: list[LabelsPiece], tally: keywords.Tally, tree: Hierarchy) -> Ints:
-    counts = np.zeros(len(tally.keys), np.int64)
-    for batch in _batches(pieces):
-        counts += keywords.count_terms(batch.texts, batch.leaves, tally, tree)
-    return counts
+    return keywords.count_terms(((batch.texts(), batch.leaves) for batch in _batches(pieces)), tally, tree)

@@ -10,6 +10,7 @@ NAME_KEYWORDS = 3
 NAME_TRAITS = 2
 STEM_CHARACTERS = 3
 ENDING_CHARACTERS = 4
+LONG_WORD = 6  # From this length, a word's last letter may change too: "currency", "currencies".
 FEATURE_CHARACTERS = 48
 
 
@@ -35,9 +36,14 @@ def from_keywords(keywords: list[str]) -> Wording:
 
 def _are_forms_of_one_word(first: str, second: str) -> bool:
     """They differ only in their endings, as "refund" and "refunded" do."""
+    if first[:STEM_CHARACTERS] != second[:STEM_CHARACTERS]:
+        return False
     shorter, longer = sorted(map(len, (first, second)))
     shared = next((place for place in range(shorter) if first[place] != second[place]), shorter)
-    return shared >= max(STEM_CHARACTERS, shorter - (shorter > 5)) and longer - shared <= ENDING_CHARACTERS
+    return (
+        shared >= max(STEM_CHARACTERS, shorter - (shorter >= LONG_WORD))
+        and longer - shared <= ENDING_CHARACTERS
+    )
 
 
 def from_traits(traits: Sequence[tuple[str, bool, float]]) -> Wording:

@@ -46,4 +46,4 @@ def test_keywords_cover_a_cluster_as_tfidf_does_and_less_of_the_rest(shared_data
     own, others = coverage(texts, clusters, run.clusters["keywords"])
     usual_own, usual_others = coverage(texts, clusters, class_tfidf(texts, clusters))
     assert own > usual_own - 0.02
-    assert others < usual_others * 1.1
+    assert others < usual_others
