@@ -100,41 +100,8 @@ def globally_separate(d, rho, candidates, share):
     return np.array(centers)
 
 
-def local_dimension(d):
-    near = neighbor_distances(d, 15)
-    return round(1 / np.log(near[:, -1:] / near[:, :-1]).mean(), 2)
-
-
-def merge_by_valleys(d, k, regions):
-    """The regions after each merge, and the depth of the valley that it filled."""
-    lists, dimension = neighbor_lists(d, k), local_dimension(d)
-    weight = np.zeros(d.shape)
-    np.put_along_axis(weight, lists, shared_counts(lists), axis=1)
-    weight += weight.T
-    height = np.rint(np.log(density(d, "knn", k=k)) * 1024) / 1024
-    lifted = weight * (height[:, None] + height[None]) / 2
-
-    def depth(pair):
-        a, b = (regions == region for region in pair)
-        if not (border := weight[a][:, b].sum()):
-            return np.inf
-        smaller = a if a.sum() < b.sum() else b
-        thinness = np.log(weight[smaller].sum() / border) - np.log(smaller.sum() / k) / dimension
-        lower = min(lifted[side].sum() / weight[side].sum() for side in (a, b))
-        return thinness + 4 * (lower - lifted[a][:, b].sum() / border)
-
-    stages, depths = [regions], []
-    while len(left := np.unique(regions)) > 1:
-        into, gone = min(combinations(left, 2), key=depth)
-        depths.append(depth((into, gone)))
-        stages.append(regions := np.where(regions == gone, into, regions))
-    return stages, depths
-
-
-def locally_separate(d, k, regions):
-    stages, depths = merge_by_valleys(d, k, regions)
-    deep = 3.5 + np.log(len(d) / k) / max(local_dimension(d), 2)
-    return stages[np.argmax(np.diff([2.5, *np.clip(np.maximum.accumulate(depths), 2.5, deep), deep]))]
+def densest_of_each(rho, groups):
+    return np.array([np.argmax(rho * (groups == group)) for group in np.unique(groups)])
 
 
 def three_step_assignment(d, k, rho, parent, seeds, seed_labels):

@@ -1,4 +1,4 @@
-"""What fuzzy c-means learns from a weighted sample before it reads all the rows: a start, a count, and m."""
+"""What fuzzy c-means learns from a weighted sample before it reads all the rows: a start, and m."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Floats, Ints
 from peakscale.algorithms.fuzzy.cmeans import center_gaps, center_sums, converge, rank_centers
-from peakscale.algorithms.fuzzy.silhouette import pair_distances, silhouettes
 
 # The values of 1 / (m - 1) that are tried. Whole powers are the quickest.
 SHARPNESS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024)
@@ -16,18 +15,12 @@ MOST_MERGED = 1024  # Merging is quadratic in the seeds.
 TRIAL_ITERATIONS = 100
 TRIAL_TOL = 1e-3
 SEED_ITERATIONS = 10
-COUNT_ITERATIONS = 3
-ROWS_PER_CLUSTER = 8  # With fewer, any split looks good.
-SILHOUETTE_MARGIN = 0.05
-JUDGED_POINTS = 1024
-JUDGED_PER_CLUSTER = 8
 
 
 @dataclass
 class Sample:
     points: Floats
     weights: Floats
-    row_weight: float  # That of one sampled row. A heavier point stands for several equal rows.
     partial: bool = False
 
     def settle(
@@ -70,55 +63,21 @@ def ward_levels(centers: Floats, masses: Floats) -> Ints:
     return levels
 
 
-class Starts:
-    """k-means centres for any count up to `most`.
-
-    Spare seeds are merged away, which seldom leaves two centres in one cluster and none in another.
-    """
-
-    def __init__(self, sample: Sample, most: int, seed: int) -> None:
-        self.sample = sample
-        count = min(len(sample.points), max(most, min(3 * most + 8, MOST_MERGED)))
-        self.seeds = sample.settle(spread_seeds(sample, count, seed), 1, SEED_ITERATIONS)
-        self.masses = np.bincount(sample.nearest(self.seeds)[0], sample.weights, count)
-        self.levels = ward_levels(self.seeds, self.masses) if count <= MOST_MERGED else None
-
-    def centers(self, count: int, max_iter: int = TRIAL_ITERATIONS) -> Floats:
-        merged = self.seeds
-        if self.levels is not None:
-            groups = self.levels[count - 1]
-            shares = (np.unique(groups)[:, None] == groups) * np.maximum(
-                self.masses, 1e-12 * self.masses.max()
-            )
-            merged = shares @ self.seeds / shares.sum(axis=1, keepdims=True)
-        return self.sample.settle(merged, 1, max_iter)
+def spread_start(sample: Sample, count: int, seed: int) -> Floats:
+    """k-means centres. Merging spare seeds away seldom leaves two in one cluster and none in another."""
+    n_seeds = min(len(sample.points), max(count, min(3 * count + 8, MOST_MERGED)))
+    centers = sample.settle(spread_seeds(sample, n_seeds, seed), 1, SEED_ITERATIONS)
+    if n_seeds > count:
+        masses = np.bincount(sample.nearest(centers)[0], sample.weights, n_seeds)
+        masses = np.maximum(masses, 1e-12 * masses.max())
+        centers = group_means(centers, masses, ward_levels(centers, masses)[count - 1])
+    return sample.settle(centers, 1)
 
 
-def choose_count(sample: Sample, most: int, seed: int) -> int:
-    """Of the counts whose silhouette is close to the best, the one of highest Calinski-Harabasz index.
-
-    The silhouette alone tends to join near clusters, and the index alone to split uneven ones.
-    """
-    n_rows = sample.weights.sum() / sample.row_weight
-    most = min(most, len(sample.points), max(2, int(n_rows / ROWS_PER_CLUSTER)))
-    if most <= 2:
-        return most
-    starts = Starts(sample, most, seed)
-    n_judged = min(len(sample.points), max(JUDGED_POINTS, JUDGED_PER_CLUSTER * most))
-    judged = np.arange(n_judged) * len(sample.points) // n_judged
-    distances, weights = pair_distances(sample.points[judged]), sample.weights[judged]
-    scatters, scores = np.zeros((2, most))
-    for count in range(1, most + 1):
-        labels, lengths = sample.nearest(starts.centers(count, COUNT_ITERATIONS))
-        scatters[count - 1] = sample.weights @ lengths**2
-        each = silhouettes(distances, labels[judged], weights, np.full(n_judged, sample.row_weight))
-        scores[count - 1] = np.average(each, weights=weights)
-    counts, within, scores = np.arange(2, most + 1), scatters[1:], scores[1:]
-    index = (scatters[0] / np.maximum(within, 1e-100 * scatters[0]) - 1) * (n_rows - counts) / (counts - 1)
-    # Along curves the silhouette climbs with the count. A true count's stands above a finer split's.
-    scores = scores - scores[np.minimum((3 * counts + 1) // 2, most) - 2] / 2
-    close = scores >= scores.max() - SILHOUETTE_MARGIN * abs(scores.max())
-    return int(counts[close][np.argmax(index[close])])
+def group_means(points: Floats, weights: Floats, groups: Ints) -> Floats:
+    order = np.argsort(groups, kind="stable")
+    members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+    return np.array([np.average(points[own], axis=0, weights=weights[own]) for own in members])
 
 
 def has_collapsed(gaps: Floats, radii: Floats) -> bool:

@@ -75,7 +75,7 @@ def label_shard(
     return Labelled(
         labels,
         ClusterSums._make(np.bincount(clusters, weights * values, count).astype(float) for values in summed),
-        count_distances(clusters, labels["is_noise"], distances, count),
+        count_distances(clusters, weights == 0, distances, count),
         Central(clusters[central], distances[central], rows[central], central + first_node),
     )
 

@@ -9,7 +9,14 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Array, Arrays, Floats, Ints, RowIds
 from peakscale.algorithms.fuzzy.labels import membership_columns
-from peakscale.algorithms.fuzzy.medoids import Medoids, densest, memberships, seeds, settle_medoids
+from peakscale.algorithms.fuzzy.medoids import (
+    Medoids,
+    densest,
+    group_seeds,
+    memberships,
+    seeds,
+    settle_medoids,
+)
 from peakscale.algorithms.fuzzy.paths import (
     SHORTEST_EDGE,
     Edges,
@@ -32,8 +39,11 @@ class Landmarks:
     nodes: RowIds
     coordinates: Floats
     weights: Floats  # How many rows each stands for.
-    counts: Ints  # How many rows are equal to it.
     distances: Floats  # Euclidean.
+
+    def silhouettes(self, spans: Floats, labels: Ints) -> Floats:
+        """The lightest is taken for one row, so that the weights' unit is free."""
+        return silhouettes(spans, labels, self.weights, self.weights.min())
 
 
 class Scored(NamedTuple):
@@ -79,14 +89,18 @@ def connect(direct: Floats, distances: Floats, rate: float) -> Edges:
     return edges_of_matrix(direct)
 
 
-def plan_counts(
-    landmarks: Landmarks, given: int | None, k_max: int, extended: bool, n_asked: int
-) -> CountSearch:
-    """`n_asked` is how many landmarks were asked for."""
+def covering(groups: Ints, size: int) -> Ints:
+    """The places of `size` of these: the first of each group, and then the earliest of the rest."""
+    is_later = np.ones(len(groups), np.bool_)
+    is_later[np.unique(groups, return_index=True)[1]] = False
+    return np.argsort(is_later, kind="stable")[:size]
+
+
+def plan_counts(landmarks: Landmarks, given: int | None, k_max: int, extended: bool) -> CountSearch:
     count = len(landmarks.nodes)
     counts = tried = range(given or min(2, count), min(k_max, count) + 1)
     if extended and not given:
-        room = min(int(landmarks.counts.sum()), n_asked) // LANDMARKS_PER_CLUSTER
+        room = count // LANDMARKS_PER_CLUSTER
         counts = range(counts[0], min(max(k_max, room), count) + 1)
         tried = range(counts[0], min(2 * counts[-1], count) + 1)
     return CountSearch(counts, tried, extended)
@@ -105,13 +119,39 @@ def best_medoids(
     first = densest(landmarks.distances, weights)
     start = np.array(list(islice(seeds(spans, weights, first, greedy), tried[-1])))
     found = {k: settle_medoids(edges, spans, weights, start[:k], m, max_iter) for k in tried}
-    each = {k: silhouettes(spans, found[k].labels, weights, weights / landmarks.counts) for k in tried}
+    each = {k: landmarks.silhouettes(spans, found[k].labels) for k in tried}
     scores = {k: float(np.average(each[k], weights=weights)) for k in tried}
     merits = {
         k: merit(scores, np.bincount(found[k].labels, weights)) if by_merit else scores[k] for k in counts
     }
     best = max(counts, key=merits.__getitem__)
     return Scored(found[best], each[best], merits[best], scores)
+
+
+def medoids_of_groups(
+    landmarks: Landmarks, edges: Edges, spans: Floats, groups: Ints, greedy: bool, m: float, max_iter: int
+) -> Scored:
+    """As many as there are groups. Their merit is how well their clusters agree with those."""
+    weights, count = landmarks.weights, int(groups.max()) + 1
+    if greedy:
+        start = group_seeds(spans, weights, groups)
+    else:
+        start = np.array(
+            list(islice(seeds(spans, weights, densest(landmarks.distances, weights), False), count))
+        )
+    found = settle_medoids(edges, spans, weights, start, m, max_iter)
+    each = landmarks.silhouettes(spans, found.labels)
+    score = float(np.average(each, weights=weights))
+    return Scored(found, each, _pair_agreement(groups, found.labels, weights), {count: score})
+
+
+def _pair_agreement(one: Ints, other: Ints, weights: Floats) -> float:
+    """Of the pairs that either labelling joins, the share that both do."""
+    cells = np.unique(one.astype(np.int64) * len(other) + other, return_inverse=True)[1]
+    first, second, both = (
+        np.square(np.bincount(by, weights / weights.sum())).sum() for by in (one, other, cells)
+    )
+    return round(float(both / (first + second - both)), 9)
 
 
 def through_landmarks(regions: Reached[Array], to_centers: Floats, labels: Ints) -> Reached[Array]:

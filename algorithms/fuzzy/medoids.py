@@ -40,6 +40,11 @@ def seeds(spans: Floats, weights: Floats, first: int, greedy: bool) -> Iterator[
         seed = int(np.argmax(_rounded(scores)))
 
 
+def group_seeds(spans: Floats, weights: Floats, groups: Ints) -> Ints:
+    """In each group, the point with the least sum of spans to the others."""
+    return _cheapest(np.where(groups[:, None] == groups, spans, 0) @ weights, groups)
+
+
 def memberships(spans: Floats, m: float) -> Floats:
     """From the spans to the centres, which run along the first axis."""
     ratios = np.divide(spans.min(axis=0), spans, out=np.ones_like(spans), where=spans > 0)
@@ -57,11 +62,15 @@ def settle_medoids(
         pulls = weights * memberships(spans[centers], m) ** m
         costs = np.einsum("ij,ij,ij->i", pulls[labels], spans, spans)
         objectives.append(float(costs[centers].sum()))
-        order = np.lexsort((_rounded(costs), labels))
-        moved = order[np.searchsorted(labels[order], np.arange(len(centers)))]
+        moved = _cheapest(costs, labels)
         settled = np.array_equal(moved, centers)
         centers, labels = moved, nearest_sources(edges, moved)[1]
     return Medoids(centers, labels, objectives, settled)
+
+
+def _cheapest(costs: Floats, labels: Ints) -> Ints:
+    order = np.lexsort((_rounded(costs), labels))
+    return order[np.unique(labels[order], return_index=True)[1]]
 
 
 def _rounded(values: Floats) -> Floats:

@@ -27,10 +27,10 @@ def _sum_by_cluster(distances: Floats, labels: Ints, weights: Floats, sums: Floa
             total[other] += weight * row[other]
 
 
-def silhouettes(distances: Floats, labels: Ints, weights: Floats, own_weights: Floats) -> Floats:
+def silhouettes(distances: Floats, labels: Ints, weights: Floats, row_weight: float) -> Floats:
     """Each point's silhouette: 0 if it is alone in its cluster, or if there is one cluster.
 
-    A point may stand for several equal rows. `own_weights` is the weight of one of them.
+    A point may stand for several equal rows. `row_weight` is the weight of one of them.
     """
     labels, points = np.unique(labels, return_inverse=True)[1], np.arange(len(labels))
     if not labels.any():
@@ -38,8 +38,8 @@ def silhouettes(distances: Floats, labels: Ints, weights: Floats, own_weights: F
     sums = np.zeros((labels.max() + 1, len(labels)))
     _sum_by_cluster(distances, labels, weights, sums)
     masses = np.bincount(labels, weights)
-    others = masses[labels] - own_weights
-    alone = others <= 1e-9 * own_weights
+    others = masses[labels] - row_weight
+    alone = others <= 1e-9 * row_weight
     inside = sums[labels, points] / np.where(alone, 1, others)
     sums[labels, points] = np.inf
     outside = (sums / masses[:, None]).min(axis=0)

@@ -22,6 +22,15 @@ class Offered(NamedTuple):
     least: Floats  # The least gamma of a shard.
 
 
+class Leaders(NamedTuple):
+    """The densest node of each group."""
+
+    group: Ints
+    node: RowIds
+    row: RowIds
+    density: Floats
+
+
 def offer_peaks(density: Floats, delta: Floats, rows: RowIds, first_node: int, length: int) -> Offered:
     gamma = density * delta
     nodes = np.flatnonzero(gamma >= (np.partition(gamma, -length)[-length] if length < len(gamma) else 0))
@@ -37,10 +46,16 @@ def densest_first(peaks: Ranking) -> Ints:
     return np.lexsort((peaks.row, -peaks.density))
 
 
-def leaders(peaks: Ranking, groups: Ints) -> RowIds:
-    """Each group's densest node."""
-    order = densest_first(peaks)
-    return peaks.node[order[np.unique(groups[order], return_index=True)[1]]]
+def offer_leaders(groups: Ints, density: Floats, rows: RowIds, first_node: int) -> Leaders:
+    highest = np.full(groups.max(initial=0) + 1, -np.inf)
+    np.maximum.at(highest, groups, density)
+    nodes = np.flatnonzero(density == highest[groups])
+    return densest_of_groups(Leaders(groups[nodes], nodes + first_node, rows[nodes], density[nodes]))
+
+
+def densest_of_groups(offered: Leaders) -> Leaders:
+    order = np.lexsort((offered.row, -offered.density))
+    return take_rows(offered, order[np.unique(offered.group[order], return_index=True)[1]])
 
 
 def min_max(gamma: Floats, least: float, most: float) -> Floats:

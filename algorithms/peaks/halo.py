@@ -4,15 +4,17 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Array, Floats, Ints
+from peakscale.algorithms.arrays import Array, Bools, Floats, Ints
+from peakscale.algorithms.kernel import kernel
+from peakscale.algorithms.lanes import read_only
 from peakscale.algorithms.peaks.pair_sums import (
     Tagged,
     tagged,
     weight_within,
 )
-from peakscale.algorithms.peaks.valleys import LEVEL_STEPS, as_levels, border_nodes
 from peakscale.algorithms.records import Held
 
+LEVEL_STEPS = 1024  # Levels are whole steps of log density, so that their sums are exact in any order.
 WITHIN_ROUNDING = 1 - 1e-6  # The lists' distances are float32.
 
 
@@ -34,12 +36,29 @@ class Rating(NamedTuple, Generic[Held]):
     is_noise: Held
 
 
+def border_nodes(neighbors: Ints, distances: Floats, clusters: Ints, k: int, radius: float) -> Ints:
+    """The nodes that have another cluster's among their k nearest, nearer than `radius`."""
+    on_border = np.zeros(len(neighbors), np.bool_)
+    _mark_borders(read_only(neighbors), read_only(distances), read_only(clusters), k, radius, on_border)
+    return np.flatnonzero(on_border)
+
+
+@kernel
+def _mark_borders(
+    neighbors: Ints, distances: Floats, clusters: Ints, k: int, radius: float, on_border: Bools
+) -> None:
+    for node in range(len(neighbors)):
+        for place in range(k):
+            if distances[node, place] < radius and clusters[neighbors[node, place]] != clusters[node]:
+                on_border[node] = True
+
+
 def border_levels(
     neighbors: Ints, distances: Floats, clusters: Ints, density: Floats, k: int
 ) -> BorderLevels:
     nodes = border_nodes(neighbors, distances, clusters, k, np.inf)
     present, places, sizes = np.unique(clusters[nodes], return_inverse=True, return_counts=True)
-    return BorderLevels(present, sizes, np.bincount(places, as_levels(density[nodes])))
+    return BorderLevels(present, sizes, np.bincount(places, np.rint(np.log(density[nodes]) * LEVEL_STEPS)))
 
 
 def mean_densities(found: BorderLevels, count: int) -> Floats:

@@ -49,6 +49,7 @@ def sum_kernel(
     sources: Sources,
     kind: str,
     dc: float,
+    row_weight: float,
     near: Floats | None = None,
     first_node: int = 0,
 ) -> Floats:
@@ -57,13 +58,17 @@ def sum_kernel(
         others = weight_within(*pairs, dc)
     else:
         others = gaussian_sums(*pairs, dc, None if near is None else near[first_node:][: len(rows)])
-    return others + np.maximum(weights - 1, 0)  # A row's repeats are at no distance from it.
+    return others + (weights - row_weight)  # A row's repeats are at no distance from it.
 
 
-def relative_error(sources: Sources, own_weights: Floats, chosen: Ints, kind: str, dc: float) -> float:
+def relative_error(
+    sources: Sources, own_weights: Floats, chosen: Ints, kind: str, dc: float, row_weight: float
+) -> float:
     """The typical standard error over the density of the chosen sources, by priority sampling's estimate."""
     some = sources.take(chosen)
-    sums = sum_kernel(some.coordinates, some.rows, own_weights[chosen], some.scales, sources, kind, dc)
+    sums = sum_kernel(
+        some.coordinates, some.rows, own_weights[chosen], some.scales, sources, kind, dc, row_weight
+    )
     pairs = some.tagged(), sources.tagged(), sources.weights * (sources.weights - own_weights)
     # The square of a Gaussian is a narrower Gaussian.
     variances = gaussian_sums(*pairs, dc / np.sqrt(2)) if kind == "gaussian" else weight_within(*pairs, dc)

@@ -47,11 +47,11 @@ METHODS = {
     method.name: method
     for method in [
         Method("auto", "auto.method", "PeakClustering", AutoOptions, merges_basins=True),
-        Method("dpc", "peaks.dpc", "DPC", DpcOptions),
-        Method("adpc", "peaks.adpc", "ADPC", AdpcOptions),
-        Method("dpc-fcm", "peaks.dpc_fcm", "DPCFCM", DpcFcmOptions),
+        Method("dpc", "peaks.dpc", "DPC", DpcOptions, merges_basins=True),
+        Method("adpc", "peaks.adpc", "ADPC", AdpcOptions, merges_basins=True),
+        Method("dpc-fcm", "peaks.dpc_fcm", "DPCFCM", DpcFcmOptions, merges_basins=True),
         Method("fcm", "fuzzy.fcm", "FuzzyCMeans", FcmOptions, uses_graph=False),
-        Method("ammf-dsd", "fuzzy.ammf_dsd", "AMMFDSD", AmmfDsdOptions),
+        Method("ammf-dsd", "fuzzy.ammf_dsd", "AMMFDSD", AmmfDsdOptions, merges_basins=True),
     ]
 }
 

@@ -7,19 +7,23 @@ is all landmarks.
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from peakscale.algorithms.arrays import Floats
 from peakscale.algorithms.fuzzy.landmarks import (
-    CountSearch,
     Landmarks,
     Scored,
     affinity_count,
     best_medoids,
     connect,
+    covering,
     label_nodes,
+    medoids_of_groups,
     plan_counts,
     through_landmarks,
     typical_distance,
@@ -29,6 +33,7 @@ from peakscale.algorithms.fuzzy.paths import (
     all_pairs,
 )
 from peakscale.algorithms.fuzzy.silhouette import pair_distances
+from peakscale.pipeline.methods.evidence import Groups, as_noise, find_groups, find_strays, weightless
 from peakscale.pipeline.methods.fuzzy.options import AmmfDsdOptions
 from peakscale.pipeline.methods.fuzzy.paths import PathSearch
 from peakscale.pipeline.runtime.columns import Column
@@ -53,12 +58,23 @@ class Attempt:
 
 def fit(data: Dataset, options: AmmfDsdOptions) -> Clustering:
     graph = data.graph(options.n_neighbors)
-    landmarks = _draw_landmarks(data, options.n_landmarks)
-    k_max = options.n_clusters or affinity_count(landmarks.distances, data.seed)
-    extended = options.count_search == "extended"
-    counts = plan_counts(landmarks, options.n_clusters, k_max, extended, options.n_landmarks)
+    strays = find_strays(data, options.n_clusters)
+    groups = _groups(data, options)
+    landmarks = _draw_landmarks(weightless(data, strays), options.n_landmarks, groups)
+    loop: dict[str, Any] = {
+        "greedy": options.seeding == "greedy",
+        "m": options.m,
+        "max_iter": options.max_iter,
+    }
+    if groups:
+        k_max = len(groups.peaks)
+        settle = partial(medoids_of_groups, groups=data.take(landmarks.nodes, groups.of_node)[0], **loop)
+    else:
+        k_max = options.n_clusters or affinity_count(landmarks.distances, data.seed)
+        counts = plan_counts(landmarks, options.n_clusters, k_max, options.count_search != "bounded")
+        settle = partial(best_medoids, search=counts, **loop)
     attempts = (
-        _attempt(PathSearch(data, graph, options.n_neighbors, rate), landmarks, counts, options)
+        _attempt(PathSearch(data, graph, options.n_neighbors, rate), landmarks, settle)
         for rate in _rates(data, graph, landmarks, options)
     )
     best = max(attempts, key=lambda attempt: attempt.found.merit)
@@ -70,7 +86,7 @@ def fit(data: Dataset, options: AmmfDsdOptions) -> Clustering:
         )
     space, weights = data.points.space, landmarks.weights
     return Clustering(
-        _label_all(data, best, options.m),
+        as_noise(data, _label_all(data, best, options.m), strays),
         landmarks.nodes[centers],
         best.found.distinctness(weights),
         {"center": landmarks.coordinates[centers]},
@@ -90,12 +106,28 @@ def fit(data: Dataset, options: AmmfDsdOptions) -> Clustering:
     )
 
 
-def _draw_landmarks(data: Dataset, count: int) -> Landmarks:
+def _groups(data: Dataset, options: AmmfDsdOptions) -> Groups | None:
+    if options.n_clusters or options.count_search != "tree":
+        return None
+    groups = find_groups(data, options.n_neighbors)
+    if len(groups.peaks) > options.n_landmarks:
+        return find_groups(data, options.n_neighbors, options.n_landmarks)
+    return groups
+
+
+def _draw_landmarks(data: Dataset, count: int, groups: Groups | None) -> Landmarks:
+    """A group that the sample misses is given its peak."""
     sample = data.sample(count)
-    order = np.argsort(sample.rows)
-    nodes, coordinates = sample.nodes[order], sample.coordinates[order]
-    [counts] = data.take(nodes, data.points.counts)
-    return Landmarks(nodes, coordinates, sample.weights[order], counts, pair_distances(coordinates))
+    nodes, weights = sample.nodes, sample.weights
+    if groups:
+        [drawn] = data.take(nodes, groups.of_node)
+        missed = np.setdiff1d(np.arange(len(groups.peaks)), drawn)
+        kept = covering(np.append(drawn, missed), count)
+        nodes = np.append(nodes, groups.peaks[missed])[kept]
+        weights = np.append(weights, np.full(len(missed), weights.min()))[kept]
+    rows, coordinates = data.take(nodes, data.points.rows, data.points.coordinates)
+    order = np.argsort(rows)
+    return Landmarks(nodes[order], coordinates[order], weights[order], pair_distances(coordinates[order]))
 
 
 def _rates(data: Dataset, graph: Graph, landmarks: Landmarks, options: AmmfDsdOptions) -> list[float]:
@@ -113,14 +145,11 @@ def _rates(data: Dataset, graph: Graph, landmarks: Landmarks, options: AmmfDsdOp
     return (1 / np.clip(lengths, *RATE_RANGE)).tolist()
 
 
-def _attempt(
-    search: PathSearch, landmarks: Landmarks, counts: CountSearch, options: AmmfDsdOptions
-) -> Attempt:
+def _attempt(search: PathSearch, landmarks: Landmarks, settle: Callable[..., Scored]) -> Attempt:
     regions = search.regions(landmarks.nodes, landmarks.coordinates)
     edges = connect(search.between_regions(regions, len(landmarks.nodes)), landmarks.distances, search.rate)
-    spans, greedy = all_pairs(edges), options.seeding == "greedy"
-    found = best_medoids(landmarks, edges, spans, counts, greedy, options.m, options.max_iter)
-    return Attempt(search, regions, spans, found)
+    spans = all_pairs(edges)
+    return Attempt(search, regions, spans, settle(landmarks, edges, spans))
 
 
 def _label_all(data: Dataset, attempt: Attempt, m: float) -> dict[str, Column]:

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Arrays, Floats
+from peakscale.algorithms.arrays import Arrays, Floats, RowIds
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.fuzzy.cmeans import CenterSums, center_gaps, center_sums, converge, rank_centers
-from peakscale.algorithms.fuzzy.cmeans_start import Sample, Starts, choose_count, fit_fuzziness, has_collapsed
+from peakscale.algorithms.fuzzy.cmeans_start import Sample, fit_fuzziness, has_collapsed, spread_start
 from peakscale.algorithms.fuzzy.labels import Labelled, central_nodes, label_shard, membership_columns
 from peakscale.algorithms.geometry.reach import reach_of
 from peakscale.algorithms.geometry.space import Space, survey
+from peakscale.pipeline.methods.evidence import as_noise, find_strays, means_of_groups, weightless
 from peakscale.pipeline.methods.fuzzy.options import FcmLoopOptions, FcmOptions
 from peakscale.pipeline.runtime.columns import Column, map_leaves, totals
 from peakscale.pipeline.stages.dataset import Clustering, Dataset
@@ -21,7 +22,8 @@ from peakscale.pipeline.stages.dataset import Clustering, Dataset
 SAMPLE_NODES = 4096
 SAMPLE_NODES_PER_CLUSTER = 64
 SAMPLE_VALUES = 1 << 24
-COUNT_LIMITS = (64, 256)  # The second is searched only if the best count is near the first.
+GROUPED_NODES = 1 << 15  # The sample that gives the count, if none is given.
+GROUPED_VALUES = 1 << 23
 REACH_MARGIN = 1.5  # A new row is noise if it is this many times as far out as its cluster's farthest row.
 
 log = logging.getLogger("peakscale")
@@ -30,21 +32,27 @@ log = logging.getLogger("peakscale")
 def fit(data: Dataset, options: FcmOptions) -> Clustering:
     if options.init is not None:
         return iterate(data, _placed(options.init, data.points.space, data.points.n_nodes), options)
-    count = options.n_clusters or _count(data)
-    sample = _sample(data, count)
-    if count > len(sample.points):
-        raise InputError(f"{count:,} clusters are more than the distinct rows whose weight is above zero.")
-    start = Starts(sample, count, data.seed).centers(count)
+    strays = find_strays(data, options.n_clusters)
+    data = weightless(data, strays)
+    if count := options.n_clusters:
+        sample = _sample(data, count)
+        start = spread_start(sample, count, data.seed)
+    else:
+        grouped = _draw(data, min(GROUPED_NODES, GROUPED_VALUES // data.points.width))
+        start = means_of_groups(grouped.points, grouped.weights, data.seed)
+        sample = _sample(data, len(start))
     m = options.m or fit_fuzziness(sample, start)
     if sample.partial:
         start = sample.settle(start, m)  # This saves passes over all the rows.
-    return _iterate(data, start, m, options)
+    return _iterate(data, start, m, options, strays)
 
 
 def iterate(data: Dataset, start: Floats, options: FcmLoopOptions) -> Clustering:
     """Fuzzy c-means over all the rows, from the given centres in the working space."""
-    start = start.astype(np.float64)
-    return _iterate(data, start, options.m or fit_fuzziness(_sample(data, len(start)), start), options)
+    strays = find_strays(data, len(start))
+    data, start = weightless(data, strays), start.astype(np.float64)
+    m = options.m or fit_fuzziness(_sample(data, len(start)), start)
+    return _iterate(data, start, m, options, strays)
 
 
 def predict(points: Floats, per_cluster: Arrays, details: dict[str, Any]) -> Arrays:
@@ -79,26 +87,21 @@ def _placed(init: Any, space: Space, n_nodes: int) -> Floats:
     return placed
 
 
-def _count(data: Dataset) -> int:
-    for most in COUNT_LIMITS:
-        count = choose_count(_sample(data, most), most, data.seed)
-        if count < 0.75 * most:
-            break
-    return count
-
-
 def _sample(data: Dataset, count: int) -> Sample:
     affordable = max(2 * count, SAMPLE_VALUES // data.points.width)
-    size = min(max(SAMPLE_NODES, SAMPLE_NODES_PER_CLUSTER * count), affordable)
+    return _draw(data, min(max(SAMPLE_NODES, SAMPLE_NODES_PER_CLUSTER * count), affordable))
+
+
+def _draw(data: Dataset, size: int) -> Sample:
     drawn = data.sample(size)
     points, weights = drawn.coordinates, drawn.weights
     if len(points) == size:
-        return Sample(points, weights, weights.min(), partial=True)
+        return Sample(points, weights, partial=True)
     order = np.lexsort(points.T)  # These are all the rows, and so their order need not matter.
-    return Sample(points[order], weights[order], min(weights.min(), 1.0))
+    return Sample(points[order], weights[order])
 
 
-def _iterate(data: Dataset, start: Floats, m: float, options: FcmLoopOptions) -> Clustering:
+def _iterate(data: Dataset, start: Floats, m: float, options: FcmLoopOptions, strays: RowIds) -> Clustering:
     job, points = data.job, data.points
 
     def sums_at(centers: Floats) -> CenterSums:
@@ -125,7 +128,7 @@ def _iterate(data: Dataset, start: Floats, m: float, options: FcmLoopOptions) ->
     elif not settled and options.tol:
         log.warning(f"The centres were still moving after {options.max_iter} iterations. Raise max_iter.")
     return Clustering(
-        {name: labelled.columns[name] for name in labelled.columns.part(0)},
+        as_noise(data, {name: labelled.columns[name] for name in labelled.columns.part(0)}, strays),
         central_nodes(map_leaves(Column.gather, labelled.central), centers),
         sums.mean(sums.strength),
         {"center": centers, "reach": REACH_MARGIN * np.maximum(reach, np.median(reach))},

@@ -64,11 +64,12 @@ class AmmfDsdOptions(Options):
         choices=("greedy", "max-min"),
     )
     count_search: str = option(
-        "extended",
+        "tree",
         str,
-        "Try up to a cluster per 20 landmarks, by a silhouette that is corrected for coarse splits; or, as "
-        "the paper does, up to affinity propagation's count by the plain silhouette.",
-        choices=("extended", "bounded"),
+        "Take the count from the default method's tree; or try up to a cluster per 20 landmarks, by a "
+        "silhouette that is corrected for coarse splits; or, as the paper does, up to affinity propagation's "
+        "count by the plain silhouette.",
+        choices=("tree", "extended", "bounded"),
     )
     n_landmarks: int = option(
         1024,
@@ -80,7 +81,7 @@ class AmmfDsdOptions(Options):
     )
 
     def refuse_conflicts(self) -> None:
-        if self.n_clusters and self.count_search != "extended":
+        if self.n_clusters and self.count_search == "bounded":
             raise InputError("count_search chooses the count, so it cannot go with n_clusters.")
         if self.n_clusters and self.n_clusters > self.n_landmarks:
             raise InputError(

@@ -4,14 +4,14 @@ import numpy as np
 
 from peakscale.algorithms.arrays import RowIds
 from peakscale.algorithms.peaks.gamma import densest_first, far_apart
+from peakscale.algorithms.peaks.votes import Seeds
 from peakscale.algorithms.records import first_rows
+from peakscale.pipeline.methods.evidence import find_groups
 from peakscale.pipeline.methods.peaks.centers import (
     MAX_CANDIDATES,
-    Grouping,
     Peaks,
-    assign_to_parents,
     count_candidates,
-    group_by_valleys,
+    lead_groups,
     nearest_denser,
     rank_peaks,
 )
@@ -30,13 +30,18 @@ def fit(data: Dataset, options: AdpcOptions) -> Clustering:
     peaks = rank_peaks(data, graph, density, parents.parent, parents.delta, count)
     n_candidates = max(count_candidates(peaks), count or 0)
     if options.separation is not None:
-        seeds = _each_alone(peaks, _far_apart(peaks, n_candidates, options.separation))
+        centers = _far_apart(peaks, n_candidates, options.separation)
+        seeds = _each_alone(centers)
     elif n_candidates > MAX_CANDIDATES:
-        seeds = _each_alone(peaks, peaks.top.node[:count])
+        centers = peaks.top.node[:count]
+        seeds = _each_alone(centers)
     else:
-        seeds = group_by_valleys(peaks, n_candidates, density.k, count)
+        groups = find_groups(data, options.n_neighbors, count)
+        centers, candidates = lead_groups(peaks, groups), peaks.top.node[:n_candidates]
+        nodes = np.append(centers, candidates[~np.isin(candidates, centers)])
+        seeds = Seeds(nodes, data.take(nodes, groups.of_node)[0])
     details = {"dimension": dimension(data, graph), "n_candidates": n_candidates}
-    return describe(peaks, assign_by_vote(peaks, seeds), seeds.centers, halo=False, **details)
+    return describe(peaks, assign_by_vote(peaks, seeds), centers, halo=False, **details)
 
 
 def _far_apart(peaks: Peaks, n_candidates: int, share: float) -> RowIds:
@@ -46,7 +51,5 @@ def _far_apart(peaks: Peaks, n_candidates: int, share: float) -> RowIds:
     return nodes[far_apart(peaks.coordinates(nodes), share)]
 
 
-def _each_alone(peaks: Peaks, centers: RowIds) -> Grouping:
-    return Grouping(
-        centers, assign_to_parents(peaks, centers), np.arange(len(centers), dtype=np.int32), centers
-    )
+def _each_alone(centers: RowIds) -> Seeds:
+    return Seeds(centers, np.arange(len(centers), dtype=np.int32))

@@ -1,40 +1,38 @@
-"""Which nodes are centres: by gamma, by thresholds, by row, or by the valleys between them."""
+"""Which nodes are centres: by gamma, by thresholds, by row, or one for each group."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Floats, Ints, RowIds
+from peakscale.algorithms.arrays import Floats, RowIds
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.neighbors import is_exact
 from peakscale.algorithms.neighbors.parents import Parents
 from peakscale.algorithms.neighbors.pointers import cut_at
-from peakscale.algorithms.peaks import picking, valleys
+from peakscale.algorithms.peaks import picking
 from peakscale.algorithms.peaks.gamma import (
+    Leaders,
     Offered,
     Ranking,
     best_first,
     count_outstanding,
+    densest_of_groups,
     knee,
-    leaders,
     min_max,
+    offer_leaders,
     offer_peaks,
     power_to_half,
     sum_powers,
 )
 from peakscale.algorithms.peaks.picking import KeyedNodes, KeyedRows, Passed, nearest_to_last, places_in
-from peakscale.algorithms.peaks.valleys import BorderTable, RegionMerges
-from peakscale.algorithms.records import first_rows
+from peakscale.algorithms.peaks.strays import farthest_from
+from peakscale.pipeline.methods.evidence import Groups, find_strays, overwritten
 from peakscale.pipeline.methods.peaks.density import (
     Density,
     count_sources,
-    dimension,
-    knn_density,
-    shared_neighbors,
 )
 from peakscale.pipeline.options import MAX_CLUSTERS
 from peakscale.pipeline.runtime.columns import Column, Each
@@ -54,6 +52,8 @@ class Peaks:
     density: Density
     parent: Column
     delta: Column
+    strays: RowIds
+    body_delta: Column  # What gamma is made of: delta as it would be without the strays, whose own is zero.
     top: Ranking  # Best first.
     least_gamma: float
 
@@ -88,10 +88,24 @@ def nearest_denser(data: Dataset, graph: Graph, density: Density) -> Parents[Col
 def rank_peaks(
     data: Dataset, graph: Graph, density: Density, parent: Column, delta: Column, count: int | None
 ) -> Peaks:
-    length, points = max(MAX_CANDIDATES, count or 0), data.points
-    offered = data.job.map(offer_peaks, density.values, delta, points.rows, points.first_nodes, length)
-    top, least = offered.gather_as(Offered)
-    return Peaks(data, graph, density, parent, delta, best_first(top, length), float(least.min()))
+    job, points, strays = data.job, data.points, find_strays(data, count)
+    length = max(MAX_CANDIDATES, count or 0)
+
+    def rank(body_delta: Column) -> Peaks:
+        offered = job.map(offer_peaks, density.values, body_delta, points.rows, points.first_nodes, length)
+        top, least = offered.gather_as(Offered)
+        ranked = best_first(top, length), float(least.min())
+        return Peaks(data, graph, density, parent, delta, strays, body_delta, *ranked)
+
+    peaks = rank(overwritten(data, delta, strays, 0))
+    if not len(strays):
+        return peaks
+    # The densest node's delta is its largest distance, which a stray would decide.
+    densest = peaks.top.node[:1]
+    reaches = job.map(
+        farthest_from, peaks.coordinates(densest), points.coordinates, strays, points.first_nodes
+    )
+    return rank(overwritten(data, peaks.body_delta, densest, max(reaches.collect())))
 
 
 def count_candidates(peaks: Peaks) -> int:
@@ -101,7 +115,7 @@ def count_candidates(peaks: Peaks) -> int:
         power_to_half(curve[: peaks.knee + 1][-1]),
         (peaks.least_gamma, float(peaks.top.gamma[0])),
     )
-    sums = data.job.map(sum_powers, peaks.density.values, peaks.delta, *span, power).total()
+    sums = data.job.map(sum_powers, peaks.density.values, peaks.body_delta, *span, power).total()
     return max(peaks.knee, count_outstanding(curve**power, sums, data.points.n_nodes))
 
 
@@ -115,38 +129,11 @@ def assign_to_parents(peaks: Peaks, centers: RowIds) -> Column:
     return data.job.map(places_in, roots, centers, adopter)
 
 
-class _Valleys(NamedTuple):
-    regions: Column
-    merges: RegionMerges
-
-
-@dataclass
-class Grouping:
-    """Candidates, in groups that no valley parts."""
-
-    candidates: RowIds
-    regions: Column  # Per node: the candidate that its parents lead to.
-    groups: Ints
-    centers: RowIds  # Each group's densest candidate.
-
-
-def group_by_valleys(peaks: Peaks, n_candidates: int, k: int, count: int | None = None) -> Grouping:
-    """Into `count` groups, or as many as the valleys show."""
-    data, graph = peaks.data, peaks.graph
-    top = first_rows(peaks.top, n_candidates)
-
-    def merge() -> _Valleys:
-        regions = assign_to_parents(peaks, top.node)
-        around = [data.around(graph, column) for column in (regions, knn_density(data, graph, k))]
-        edges = graph.neighbors, shared_neighbors(data, graph, k).shared, data.points.weights
-        table = data.job.map(valleys.border_table, *edges, *around, len(top.node)).gather_as(BorderTable)
-        merges = valleys.merge_regions(table, peaks.coordinates(top.node), k, dimension(data, graph))
-        return _Valleys(regions, merges)
-
-    regions, merges = data.remember(f"{peaks.density.key}-valleys-{n_candidates}-{k}", merge)
-    count = count or valleys.count_apart(merges, data.points.n_nodes / k, dimension(data, graph))
-    groups = valleys.groups_at(merges, count)
-    return Grouping(top.node, regions, groups, leaders(top, groups))
+def lead_groups(peaks: Peaks, groups: Groups) -> RowIds:
+    """Each group's densest node."""
+    points = peaks.data.points
+    nodes = groups.of_node, peaks.density.values, points.rows, points.first_nodes
+    return densest_of_groups(peaks.data.job.map(offer_leaders, *nodes).gather_as(Leaders)).node
 
 
 def centers_above(peaks: Peaks, min_density: float | None, min_delta: float | None) -> RowIds:
@@ -155,7 +142,7 @@ def centers_above(peaks: Peaks, min_density: float | None, min_delta: float | No
     found = data.job.map(
         picking.above,
         peaks.density.values,
-        peaks.delta,
+        peaks.body_delta,
         points.rows,
         points.first_nodes,
         points.space,

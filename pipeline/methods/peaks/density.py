@@ -178,7 +178,9 @@ def _kernel_density(
     sources = drawn.take(order)
     near = _near_sums(data, sources, dc) if kind == "gaussian" and len(order) == points.n_nodes else None
     own = points.coordinates, points.rows, points.weights, scales
-    values = data.job.map(sum_kernel, *own, sources, kind, dc, near, points.first_nodes)
+    # A row does not count itself. The lightest node is taken for one row, so that the weights' unit is free.
+    row_weight = float(data.job.map(extremes, points.weights).gather().min()) if points.has_mass else 1.0
+    values = data.job.map(sum_kernel, *own, sources, kind, dc, row_weight, near, points.first_nodes)
     if options.dc is not None and points.n_nodes > 2 and np.ptp(data.job.map(extremes, values).gather()) == 0:
         raise InputError(
             f"dc={options.dc:g} gives every row the same density, so there are no peaks. Its units are "
@@ -188,7 +190,7 @@ def _kernel_density(
     if size < points.n_nodes:
         [own_weights] = data.take(sources.nodes, points.weights)
         first_drawn = np.argsort(order)[:ERROR_NODES]
-        error = relative_error(sources, own_weights, first_drawn, kind, dc)
+        error = relative_error(sources, own_weights, first_drawn, kind, dc, row_weight)
     return Density(kind, values, key, k, dc, size, error)
 
 

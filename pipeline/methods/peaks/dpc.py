@@ -1,17 +1,17 @@
 """Clustering by density peaks (Rodriguez and Laio, Science 344, 2014)."""
 
 from peakscale.algorithms.arrays import RowIds
+from peakscale.pipeline.methods.evidence import find_groups
 from peakscale.pipeline.methods.peaks.centers import (
     Peaks,
     assign_to_parents,
     centers_above,
     centers_at,
-    count_candidates,
-    group_by_valleys,
+    lead_groups,
     nearest_denser,
     rank_peaks,
 )
-from peakscale.pipeline.methods.peaks.density import measure_density, suited_neighbors
+from peakscale.pipeline.methods.peaks.density import measure_density
 from peakscale.pipeline.methods.peaks.labels import describe
 from peakscale.pipeline.methods.peaks.options import DpcOptions
 from peakscale.pipeline.options import DEFAULT_NEIGHBORS
@@ -30,12 +30,10 @@ def fit(data: Dataset, options: DpcOptions) -> Clustering:
     elif options.min_density is not None or options.min_delta is not None:
         centers = centers_above(peaks, options.min_density, options.min_delta)
     else:
-        centers = best_peaks(peaks, options.n_clusters)
+        centers = best_peaks(peaks, options.n_clusters, options.n_neighbors)
     return describe(peaks, assign_to_parents(peaks, centers), centers, halo=True)
 
 
-def best_peaks(peaks: Peaks, count: int | None) -> RowIds:
-    """The `count` highest gammas, or with no count, the candidates that valleys part."""
-    if count:
-        return peaks.top.node[:count]
-    return group_by_valleys(peaks, count_candidates(peaks), suited_neighbors(peaks.data, peaks.graph)).centers
+def best_peaks(peaks: Peaks, count: int | None, n_neighbors: int | None) -> RowIds:
+    """The `count` highest gammas, or with no count, the densest node of each group."""
+    return peaks.top.node[:count] if count else lead_groups(peaks, find_groups(peaks.data, n_neighbors))

@@ -28,13 +28,14 @@ __all__ = ["fit", "predict"]
 
 
 def fit(data: Dataset, options: DpcFcmOptions) -> Clustering:
-    graph = data.graph(max(options.n_neighbors or DEFAULT_NEIGHBORS, options.scale_neighbor))
+    k = max(options.n_neighbors or DEFAULT_NEIGHBORS, options.scale_neighbor)
+    graph = data.graph(k)
     scales = data.job.map(local_scales, graph.distances, options.scale_neighbor)
     density = measure_density(data, graph, options, scales, f"tuned-{options.scale_neighbor}")
     parents = nearest_denser(data, graph, density)
     delta = data.remember(f"{density.key}-delta", lambda: _tuned_delta(data, density, parents, scales))
     peaks = rank_peaks(data, graph, density, parents.parent, delta, options.n_clusters)
-    seeds = best_peaks(peaks, options.n_clusters)
+    seeds = best_peaks(peaks, options.n_clusters, k)
     start, seed_rows = data.take(seeds, data.points.coordinates, data.points.rows)
     found = fcm.iterate(data, start, options)
     return replace(

@@ -21,14 +21,15 @@ from peakscale.algorithms.peaks.halo import (
     wider_borders,
 )
 from peakscale.algorithms.peaks.votes import Ballots, Seeds, Voted, prepare_vote, vote
-from peakscale.pipeline.methods.peaks.centers import Grouping, Peaks
+from peakscale.pipeline.methods.evidence import as_noise
+from peakscale.pipeline.methods.peaks.centers import Peaks, assign_to_parents
 from peakscale.pipeline.methods.peaks.density import draw_sources, shared_neighbors
 from peakscale.pipeline.runtime.columns import Column
 from peakscale.pipeline.stages.dataset import Clustering
 from peakscale.pipeline.stages.exchange import exchange, subscribe
 
 
-def assign_by_vote(peaks: Peaks, seeds: Grouping) -> Column:
+def assign_by_vote(peaks: Peaks, seeds: Seeds) -> Column:
     """Seeds take their mutual neighbours. Then, densest first, a node takes the cluster that most of its
     denser mutual neighbours are in, or with none of them, that of its nearest denser node.
 
@@ -43,9 +44,9 @@ def assign_by_vote(peaks: Peaks, seeds: Grouping) -> Column:
         peaks.parent,
         data.around(graph, peaks.density.values),
         data.around(graph, data.points.rows),
-        seeds.regions,
+        assign_to_parents(peaks, seeds.nodes),
         data.points.first_nodes,
-        Seeds(seeds.candidates, seeds.groups),
+        seeds,
     ).split(Ballots)
     subscriptions, clusters = subscribe(job, data.points.starts, ballots.ghosts), ballots.cluster
     while True:
@@ -86,7 +87,7 @@ def describe(peaks: Peaks, clusters: Column, centers: RowIds, halo: bool, **deta
     rated = data.job.map(rate, clusters, density.values, heights, borders * halo).split(Rating)
     columns = {"cluster": clusters, "is_noise": rated.is_noise, "strength": rated.strength}
     return Clustering(
-        columns | {"density": density.values, "delta": peaks.delta},
+        as_noise(data, columns, peaks.strays) | {"density": density.values, "delta": peaks.delta},
         centers,
         distinctness(heights, borders),
         {"border_density": borders},

@@ -100,7 +100,7 @@ class AdpcOptions(Options):
         None,
         float,
         "Keep centres this share of the candidates' mean distance apart; the paper has 0.5. "
-        "By default each is judged by the valley around it.",
+        "By default the default method's tree groups the candidates.",
         least=0,
     )
 

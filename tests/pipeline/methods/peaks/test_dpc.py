@@ -43,14 +43,14 @@ def test_matches_the_dense_method(kind, shard_rows, n_features):
 
 
 @any_sharding
-def test_automatic_centres_lead_the_groups_that_valleys_part(shard_rows):
+def test_automatic_centres_are_the_densest_rows_of_the_default_methods_clusters(shard_rows):
     model = DPC(shard_rows=shard_rows).fit(POINTS)
-    knee, candidates = oracle.knee_candidates(RHO, DELTA)
-    groups = oracle.locally_separate(D, 15, oracle.follow_parents(RHO, PARENT, candidates))
-    centers = [np.argmax(RHO * (groups == group)) for group in np.unique(groups)]
+    knee = oracle.knee_candidates(RHO, DELTA)[0]
+    centers = oracle.densest_of_each(RHO, peakscale.PeakClustering().fit(POINTS).labels_)
     assert model.details_["knee"] == knee
     assert set(model.center_indices_) == set(centers)
     assert len(centers) == 4
+    assert_same_clusters(model.labels_, oracle.follow_parents(RHO, PARENT, centers))
 
 
 @any_sharding
