@@ -1,10 +1,9 @@
-"""The default method's quality: every figure in docs/default-method.md.
+"""The default method's noise, invariance, counts and ingredients. Its main scores are in suite.py.
 
-    uv run python benchmarks/quality.py [--data DIR] [--sizes 10000,1000000] [--each] [SECTION ...]
+    uv run python benchmarks/quality.py [--data DIR] [--sizes 10000,1000000] [SECTION ...]
 
 The score is the adjusted Rand index (ARI) against the best-matching reference labelling, over the rows that
-it does not call noise. Of the battery, every other set in order of name is tuning data; of the real sets, all
-but pendigits are.
+it does not call noise.
 """
 
 import argparse
@@ -18,9 +17,10 @@ import numpy as np
 import pyarrow.parquet as pq
 from sklearn.cluster import HDBSCAN
 from sklearn.metrics import adjusted_rand_score, f1_score, roc_auc_score
+from sklearn.preprocessing import scale
 
 from peakscale import PeakClustering
-from peakscale.algorithms.auto import basins, cluster_tree, merging
+from peakscale.algorithms.auto import basins, cluster_tree, levels, merging, patches
 from peakscale.algorithms.geometry.demo_shapes import draw_shapes
 from peakscale.pipeline.methods.auto import labels as auto_labels
 
@@ -44,10 +44,9 @@ def ari(truth, labels):
     return adjusted_rand_score(truth[truth >= 0], labels[truth >= 0])
 
 
-def score(path, seed=0):
+def score(path):
     """ARI with no count given, ARI when told it, and the count found."""
-    points, truths = load(path)
-    model = PeakClustering(random_state=seed).fit(points)
+    truths, model = load(path)[1], PeakClustering().fit(features(path))
     told = [ari(truth, model.recut(n_clusters=len(set(truth) - {-1})).labels_) for truth in truths]
     return max(ari(truth, model.labels_) for truth in truths), max(told), model.n_clusters_
 
@@ -60,6 +59,15 @@ def real_paths(data, names=REAL):
     return [data / "real" / f"{name}.parquet" for name in names]
 
 
+def suite_paths(data):
+    return sorted([*(data / "suite").glob("*.parquet"), *real_paths(data)], key=lambda path: path.stem)
+
+
+def features(path):
+    points = load(path)[0]
+    return scale(points) if path.stem.startswith("table_") else points
+
+
 def row(*cells):
     print("|", " | ".join(f"{c:.3f}" if isinstance(c, float) else str(c) for c in cells), "|", flush=True)
 
@@ -70,26 +78,10 @@ def head(*names):
     print("|---" * len(names) + "|")
 
 
-def accuracy(args):
+def rounded_sets(args):
     head("Data", "Finds the count", "Told the count", "Clusters found")
-    for name, paths in [("battery", battery_paths(args.data)), ("real", real_paths(args.data))]:
-        scores = np.array([score(path) for path in paths])
-        if args.each or name == "real":
-            for path, (found, told, count) in zip(paths, scores, strict=True):
-                row(path.stem, found, told, int(count))
-        tuning = np.arange(len(paths)) % 2 == 0 if name == "battery" else np.arange(len(paths)) < 3
-        for part, chosen in [("tuning", tuning), ("held out", ~tuning), ("all", slice(None))]:
-            row(f"{name}, {part}", *scores[chosen, :2].mean(axis=0), "")
     for path in real_paths(args.data, GRIDS):
         row(path.stem, *score(path))
-
-
-def seeds(args):
-    """The seed of an approximate neighbour search changes a few links, and so the order of merging."""
-    head("Mean (range) over 10 seeds", "Finds the count", "Told the count")
-    for path in real_paths(args.data, ["banking77", "fashion_mnist"]):
-        scores = np.array([score(path, seed)[:2] for seed in range(10)])
-        row(path.stem, *(f"{kind.mean():.3f} ({kind.min():.3f} to {kind.max():.3f})" for kind in scores.T))
 
 
 def noise(args):
@@ -241,26 +233,29 @@ def ablation(args):
         "lifetimes (a depth over 0 stands)": [
             mock.patch.object(cluster_tree, "standing_splits", lambda merges, sizes: merges.depth > 0)
         ],
+        "the second try of doubtful splits": [
+            mock.patch.object(cluster_tree, name, lambda parent, children, depth, stands, positions: stands)
+            for name in ("with_dips", "without_slices")
+        ],
+        "the choice among cuts": [mock.patch.object(levels, "choose_count", lambda judge, lasting: lasting)],
+        "mending": [mock.patch.object(patches, "ROUNDS", 0)],
         "the vote": [mock.patch.object(auto_labels, "VOTES", 0)],
         "density in the flux": without(flux_power=0.0),
         "shared neighbours in the affinity": [
             mock.patch.object(basins, "weigh_links", weigh_by_length_alone)
         ],
     }
-    head("Without", "Battery, tuning", "Battery, held out", "Real, tuning", "pendigits")
-    battery, real = battery_paths(args.data), real_paths(args.data)
-    for name, patches in variants.items():
+    head("Without", "Suite", "Battery")
+    for name, changes in variants.items():
         with ExitStack() as patched:
-            for patch in patches:
+            for patch in changes:
                 patched.enter_context(patch)
-            parts = [battery[::2], battery[1::2], real[:3], real[3:]]
+            parts = [suite_paths(args.data), battery_paths(args.data)]
             means = [np.mean([score(path)[:2] for path in part], axis=0) for part in parts]
         row(name, *(f"{found:.3f} / {told:.3f}" for found, told in means))
 
 
-SECTIONS = {
-    run.__name__: run for run in (accuracy, seeds, noise, strength, invariance, counts, drift, ablation)
-}
+SECTIONS = {run.__name__: run for run in (rounded_sets, noise, strength, invariance, counts, drift, ablation)}
 
 
 def main():
@@ -268,7 +263,6 @@ def main():
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     parser.add_argument("--sizes", type=lambda text: list(map(int, text.split(","))), default="10000,1000000")
-    parser.add_argument("--each", action="store_true", help="list each battery set")
     args = parser.parse_args()
     if unknown := set(args.sections) - set(SECTIONS):
         parser.error(f"there is no section {unknown.pop()}")

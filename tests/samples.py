@@ -56,6 +56,11 @@ def read_labelled(path):
     return np.column_stack(features), table["label"].to_numpy()
 
 
+def read_vectors(path):
+    table = pq.read_table(path)
+    return table["x"].combine_chunks().flatten().to_numpy().reshape(len(table), -1), table["label"].to_numpy()
+
+
 def assert_same_clusters(found, wanted):
     """The same groups, however they are numbered."""
     assert len(set(found)) == len(set(wanted)) == len(set(zip(found, wanted, strict=True)))

@@ -14,9 +14,9 @@ from peakscale.algorithms.records import Held, take_rows
 VOTE_PLACE = 7  # Votes fade beyond the middle of a list.
 NOISE_SPACING = 1.7  # Noise has at least this many times the median spacing, of its cluster and of all rows.
 # A cluster's tail is the drop from its median level to its lower quartile. An even cluster has this one,
-EVEN_TAIL = 0.1
+EVEN_TAIL = 0.13
 LONGEST_TAIL = 0.5  # and no Gaussian has more than this: such a cluster holds background.
-TAIL_REACH = 6
+TAIL_REACH = 8
 
 
 class Rating(NamedTuple, Generic[Held]):

@@ -9,7 +9,7 @@ from peakscale.algorithms.auto.groups import Groups
 from peakscale.algorithms.auto.lifetimes import standing_splits
 from peakscale.algorithms.auto.merging import Merges, few_rows_penalty
 from peakscale.algorithms.auto.positions import Positions
-from peakscale.algorithms.auto.slices import without_slices
+from peakscale.algorithms.auto.slices import with_dips, without_slices
 from peakscale.algorithms.kernel import kernel
 from peakscale.algorithms.neighbors.lists import shorten_paths
 from peakscale.algorithms.records import first_rows
@@ -43,6 +43,7 @@ def grow_tree(leaves: Groups, merges: Merges, positions: Positions) -> Tree:
     rows_below = leaves.rows.copy()
     _hang(merges.ends, degrees, edge_sums, parent, children, rows_below)
     supported = without_slices(parent, children, depth, supported, positions)
+    supported = with_dips(parent, children, depth, supported, positions)
     ranking = np.lexsort((-support, ~supported))
     by_density = np.lexsort((leaves.peak_row, -leaves.peak_density))
     return Tree(

@@ -35,7 +35,7 @@ class Verdict(NamedTuple):
 
     @property
     def clarity(self) -> float:
-        """Among broader levels, merit would always favour the finest. Here empty space counts for more."""
+        """Merit with more say for empty space: small clusters lose links however far apart they lie."""
         return self.merit / (self.clearance.crowding + CLEAR)
 
 
@@ -67,29 +67,48 @@ class Judge:
 
 
 def choose_count(judge: Judge, lasting: int) -> int:
-    """The count by lifetimes, unless another cut has both more merit and clearer space between clusters."""
+    """The count by lifetimes, unless another cut is better and has clearer space between its clusters."""
+    return _broader(judge, lasting) or _finer(judge, lasting) or lasting
+
+
+def _broader(judge: Judge, lasting: int) -> int | None:
+    """A broad topic is many clumps, with links between them and no dip."""
     own = judge.of_cut(lasting)
+    if lasting == 1 or own.clearance.crowding <= 1 or judge.dimension <= FLAT:
+        return None
+    rivals = {
+        count: judge.of_cut(count)
+        for count in judge.counts(2, lasting - 1)
+        if own.leak - judge.leak(judge.patches.cut(count)) > LEAKY
+    }
+    merits = {
+        n: rival.merit for n, rival in rivals.items() if rival.clearance.crowding < own.clearance.crowding
+    }
+    return _best(merits, MARGIN * own.merit)
+
+
+def _finer(judge: Judge, lasting: int) -> int | None:
+    """Among few rows the lists reach across a dip that the means still show."""
+    own = judge.of_cut(lasting)
+    if own.clearance.roundness <= ROUND:
+        return None
     crowding = own.clearance.crowding if lasting > 1 else CLEAR - 1.5 / math.sqrt(judge.n_sampled)
 
-    def may_replace(count: int) -> bool:
-        if count < lasting and own.leak - judge.leak(judge.patches.cut(count)) <= LEAKY:
-            return False
-        other = judge.of_cut(count)
-        if other.clearance.crowding >= crowding:
-            return False
-        if count < lasting:
-            return True
-        is_deep = judge.depth[lasting:count].min() > (0 if lasting > 1 else -NEAR_MISS)
-        return other.clearance.roundness > ROUND and (
-            is_deep or (lasting > 1 and other.clearance.crowding < CLEAR)
-        )
+    def is_credible(count: int) -> bool:
+        clearance, depth = judge.of_cut(count).clearance, judge.depth[lasting:count].min()
+        is_backed = depth > -NEAR_MISS if lasting == 1 else depth > 0 or clearance.crowding < CLEAR
+        return is_backed and clearance.roundness > ROUND and clearance.crowding < crowding
 
-    low = 2 if crowding > 1 and judge.dimension > FLAT else lasting
-    high = FAR * (lasting + 4) if own.clearance.roundness > ROUND else lasting
-    rivals = [count for count in judge.counts(low, high) if count != lasting and may_replace(count)]
-    best = max(rivals, key=lambda count: judge.of_cut(count).merit, default=lasting)
-    broader = [judge.of_cut(count).merit for count in judge.counts(2, lasting)] if best > lasting else []
-    return best if judge.of_cut(best).merit > max([MARGIN * own.merit, *broader]) else lasting
+    rivals = {n: judge.of_cut(n) for n in judge.counts(lasting + 1, FAR * (lasting + 4)) if is_credible(n)}
+    # If a broader cut is better still, these splits only crumble its clusters further.
+    broader = max((judge.of_cut(n).merit for n in judge.counts(2, lasting - 1) if rivals), default=0)
+    return _best(
+        {n: rival.clarity for n, rival in rivals.items() if rival.merit > broader}, MARGIN**2 * own.clarity
+    )
+
+
+def _best(scores: dict[int, float], bar: float) -> int | None:
+    return max((count for count in scores if scores[count] > bar), key=scores.__getitem__, default=None)
 
 
 def join_to(judge: Judge, count: int, chosen: int) -> Ints:

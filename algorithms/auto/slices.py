@@ -1,4 +1,4 @@
-"""Splits that only slice one long cluster. A chance gap fades once a whole cross-section counts."""
+"""Doubtful splits, tried again on the line between their sides' means, where a whole cross-section counts."""
 
 import math
 
@@ -13,20 +13,44 @@ FLAT_CUT = 0.85  # A plane parts two sides if it puts this share of the smaller 
 # A split is real if its depth and the surprise at its dip sum to this, and more if many were tried.
 REAL_SPLIT = 8.0
 GAP_DEPTH = 8.0
+NEAR_EMPTY, REAL_DIP = 0.5, 6.0
+MOST_RETRIALS = 32
 LEAST_ROWS = 8
 MOST_STRETCHES = 512  # With more, the sample says too little of each.
 
 
+def _pieces(parent: Ints, cut_off: Ints) -> Ints:
+    tops = parent.copy()
+    tops[cut_off] = cut_off
+    shorten_paths(tops, 0)
+    return tops
+
+
+def with_dips(parent: Ints, children: Ints, depth: Floats, stands: Bools, positions: Positions) -> Bools:
+    """The splits that stand, and those that fell although a cross-section there is near empty."""
+    stands, fallen = stands.copy(), np.flatnonzero(~stands & (depth > REAL_DIP - GAP_DEPTH))
+    fallen = fallen[np.argsort(-depth[fallen], kind="stable")][:MOST_RETRIALS]
+    if not len(fallen):
+        return stands
+    # Only the few splits that may stand matter here, so each piece between them is one vertex.
+    piece = _pieces(parent, children[np.append(np.flatnonzero(stands), fallen)])
+    tops, sampled = np.unique(piece), piece[positions.leaf]
+    above, sampled = np.searchsorted(tops, piece[parent[tops]]), np.searchsorted(tops, sampled)
+    for split in fallen:
+        child = np.searchsorted(tops, children[split])
+        cut = _pieces(above, np.append(np.searchsorted(tops, children[stands]), child))
+        share = NEAR_EMPTY if depth[split] > 0 else 1e-9  # Against the links, only a clean gap counts.
+        dip = _dip(positions, (cut == child)[sampled], (cut == cut[above[child]])[sampled], share)
+        stands[split] = REAL_DIP < depth[split] + dip < math.inf
+    return stands
+
+
 def without_slices(parent: Ints, children: Ints, depth: Floats, stands: Bools, positions: Positions) -> Bools:
     """The splits that stand, less those of any long stretch between gaps in which not one is real."""
-
-    def pieces(splits: Bools) -> Ints:
-        tops = parent.copy()
-        tops[children[splits]] = children[splits]
-        shorten_paths(tops, 0)
-        return tops
-
-    piece, stretch = pieces(stands), pieces(stands & (depth >= GAP_DEPTH))
+    piece, stretch = (
+        _pieces(parent, children[stands]),
+        _pieces(parent, children[stands & (depth >= GAP_DEPTH)]),
+    )
     doubtful, sampled, stands = (
         np.flatnonzero(stands & (depth < GAP_DEPTH)),
         piece[positions.leaf],
@@ -50,7 +74,7 @@ def _is_long(points: Floats) -> bool:
     return bool(along > LONG**2 * across)
 
 
-def _dip(positions: Positions, one: Bools, other: Bools) -> float:
+def _dip(positions: Positions, one: Bools, other: Bools, share: float = 1) -> float:
     """The surprise at how thin these sampled rows are where a plane parts them; infinite if none does."""
     sides = [positions.points[side].astype(np.float64) for side in (one, other)]
     if min(map(len, sides)) < LEAST_ROWS:
@@ -63,11 +87,11 @@ def _dip(positions: Positions, one: Bools, other: Bools) -> float:
     if wrong.min() > (1 - FLAT_CUT) * min(map(len, sides)):
         return math.inf
     weights = np.append(positions.weights[one], positions.weights[other])[order]
-    return _surprise(along[order], np.cumsum(weights / weights.mean()), int(wrong.argmin()) + 1)
+    return _surprise(along[order], np.cumsum(weights / weights.mean()), int(wrong.argmin()) + 1, share)
 
 
-def _surprise(along: Floats, below: Floats, split: int) -> float:
-    """Minus the log odds that the emptiest stretch around `split` is as full as the thinner side's middle."""
+def _surprise(along: Floats, below: Floats, split: int, share: float) -> float:
+    """Minus the log odds that the rows around `split` have this share of the thinner side's density."""
 
     def stretch(first: int, last: int) -> tuple[float, float, int]:
         return below[last] - below[first], along[last] - along[first] + 1e-300, last - first
@@ -75,10 +99,11 @@ def _surprise(along: Floats, below: Floats, split: int) -> float:
     rest = len(along) - split
     middles = stretch(split // 4, 3 * split // 4), stretch(split + rest // 4, split + 3 * rest // 4)
     mass, length, count = min(middles, key=lambda middle: middle[0] / middle[1])
-    surprise, half = 0.0, 1
+    is_gap = along[split] - along[split - 1] > max(middle[1] for middle in middles)
+    surprise, half = GAP_DEPTH * is_gap, 1
     while half <= min(split, rest) // 2:
         inner, span, steps = stretch(split - half, split + half - 1)
-        ratio = (inner / span) / (mass / length)
+        ratio = (inner / span) / (share * mass / length)
         if ratio < 1:  # The likelihood ratio of two rates against one.
             surprise = max(
                 surprise,

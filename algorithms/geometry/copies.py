@@ -142,4 +142,4 @@ def is_clump(sizes: Floats, widths: Floats, n_bystanders: Floats, scale: CopySca
     `n_bystanders` counts the other rows within ELBOW_ROOM widths.
     """
     widest = np.minimum(scale.radius, scale.clump_width * np.sqrt(LARGE_CLUMP / sizes))
-    return ((widths <= widest) & (2 * n_bystanders <= sizes)) | (sizes <= k // 2)
+    return ((widths <= widest) | (sizes <= k // 2)) & (2 * n_bystanders <= sizes)

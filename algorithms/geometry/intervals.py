@@ -138,7 +138,9 @@ def find_islands(lists: Ints, spacing: Floats, weights: Floats, dimension: float
     mass = weights[heavy] / (k * list_mean(lists[heavy], weights))
     isolation = spacing[heavy] / list_mean(lists[heavy], spacing)
     needed = (1 + ISOLATION / np.sqrt(mass)) ** np.sqrt(2 / max(dimension, 2))
-    islands[heavy] = (mass >= 1) & (isolation > np.maximum(needed, LEAST_ISOLATION))
+    islands[heavy] = (mass >= 1) & (
+        isolation > np.maximum(needed, max(4 ** (1 / dimension), LEAST_ISOLATION))
+    )
     return islands
 
 

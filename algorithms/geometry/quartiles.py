@@ -6,7 +6,7 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Floats, Ints
 
-BINS_PER_UNIT = 64
+BINS_PER_UNIT = 48 / np.log(2)  # The working unit is a power of two, and so does not shift the bins.
 SPAN = 1 << 16  # Bins, which is more than the logs of all float32 distances need.
 
 

@@ -38,3 +38,13 @@ def test_a_small_spread_on_a_large_offset_survives_float32():
     points = space.place(1.7e9 + spread)
     assert points.dtype == np.float32
     np.testing.assert_allclose((points - points[0]) * space.unit, spread - spread[0], atol=1e-5)
+
+
+def test_wild_cells_keep_their_order_and_cost_the_other_rows_no_precision():
+    values = np.random.default_rng(0).standard_normal((50, 20))
+    values[:3, 0] = [1e20, 3e38, 1e140]
+    space = space_of(values, "euclidean")
+    points = space.place(values)
+    assert (np.diff(points[:3, 0]) > 0).all()
+    assert np.isfinite(np.square(points).sum())
+    np.testing.assert_allclose(space.restore(points), values, rtol=1e-4, atol=1e-6)

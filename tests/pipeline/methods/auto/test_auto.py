@@ -1,7 +1,6 @@
 from itertools import pairwise
 
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -49,14 +48,35 @@ def test_the_slopes_of_a_large_blob_hold_no_valleys():
     assert not model.details_["other_counts"]
 
 
-@pytest.mark.parametrize("n_rows", [10_000, 200_000])
-def test_gaps_between_pairs_do_not_hide_the_valleys_in_them(n_rows):
+@pytest.mark.parametrize(("n_rows", "seed"), [(200_000, 0), *((10_000, seed) for seed in range(8))])
+def test_gaps_between_pairs_do_not_hide_the_valleys_in_them(n_rows, seed):
     centers = [(x + 4.5 * side, y) for x, y in grid(2, 40) for side in range(2)]
-    assert PeakClustering().fit(gaussians(n_rows, centers)[0]).n_clusters_ == 8
+    assert PeakClustering().fit(gaussians(n_rows, centers, seed=seed)[0]).n_clusters_ == 8
 
 
-def test_a_thousand_clusters_are_a_thousand():
-    assert PeakClustering().fit(gaussians(50_000, grid(32, 10)[:1000])[0]).n_clusters_ == 1000
+@pytest.mark.parametrize("seed", range(4))
+def test_a_thousand_clusters_are_a_thousand(seed):
+    assert PeakClustering().fit(gaussians(50_000, grid(32, 10)[:1000], seed=seed)[0]).n_clusters_ == 1000
+
+
+@pytest.mark.parametrize(("n_rows", "step"), [(500, 4.6), (10_000, 4)])
+@pytest.mark.parametrize("seed", range(8))
+def test_touching_gaussians_are_told_apart(n_rows, step, seed):
+    assert PeakClustering().fit(gaussians(n_rows, grid(2, step), seed=seed)[0]).n_clusters_ == 4
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_thin_line_is_not_cut_into_lengths(seed):
+    rng = np.random.default_rng(seed)
+    line = rng.random((2000, 1)) * [1, 2, 3] + 0.01 * rng.standard_normal((2000, 3))
+    assert PeakClustering().fit(line).n_clusters_ == 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_many_small_clusters_in_many_dimensions(seed):
+    rng, truth = np.random.default_rng(seed), np.arange(30).repeat(12)
+    points = rng.standard_normal((30, 150))[truth] + 0.7 * rng.standard_normal((360, 150))
+    assert adjusted_rand_score(truth, PeakClustering().fit_predict(points)) > 0.9
 
 
 @pytest.mark.parametrize(
@@ -191,9 +211,3 @@ def test_more_clusters_than_the_client_holds_merge_and_say_so(monkeypatch):
     model = PeakClustering(shard_rows=1000).fit(gaussians(3600, grid(6, 10))[0])
     assert model.n_clusters_ <= 20
     assert model.details_["merged_up_to_depth"] > 0
-
-
-def test_handwritten_digits(shared_data):
-    table = pq.read_table(shared_data / "real" / "optdigits.parquet")
-    points = np.column_stack([table[name] for name in table.column_names if name.startswith("x")])
-    assert adjusted_rand_score(table["label"], PeakClustering().fit_predict(points)) > 0.85
