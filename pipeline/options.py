@@ -78,6 +78,11 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
     return kind(value)
 
 
+def check_option(owner: Any, name: str) -> None:
+    if (value := getattr(owner, name)) is not None:
+        _checked(next(field for field in dataclasses.fields(owner) if field.name == name), value)
+
+
 @dataclass(kw_only=True, repr=False, eq=False)
 class Options:
     """Estimators inherit these classes' fields, so checks wait until `checked`, as scikit-learn asks."""

@@ -19,7 +19,7 @@ from peakscale.graphs import as_lists, as_sparse
 from peakscale.jobs import Path
 from peakscale.pipeline.fit import fit_model, recut_model, recut_options
 from peakscale.pipeline.methods import method_named
-from peakscale.pipeline.options import Geometry, Settings, option
+from peakscale.pipeline.options import Geometry, Settings, check_option, option
 from peakscale.pipeline.predict import map_rows, predict_rows
 from peakscale.pipeline.results.model import Model
 from peakscale.pipeline.results.overview import overview
@@ -41,6 +41,13 @@ if TYPE_CHECKING:
     from peakscale.report.plots import Plots
 
 
+def _replaced(values: Any, is_noise: Any, value: int) -> Any:
+    """For NumPy arrays, and for Dask's arrays and series, which stay lazy."""
+    if hasattr(values, "mask"):
+        return values.mask(is_noise, value)
+    return np.where(is_noise, values.dtype.type(value), values)
+
+
 @dataclass(kw_only=True, repr=False, eq=False)
 class Clusterer(ClusterMixin, BaseEstimator, Geometry):
     """A subclass is a dataclass that names its method, and inherits that method's options."""
@@ -51,6 +58,12 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
     scratch: str | None = option(
         None, str, "Where a fit on Dask keeps its state: a folder or URL that every worker can reach."
     )
+    noise_label: int | None = option(
+        None,
+        int,
+        "What `labels_` and `predict` give for noise, such as -1. By default, its cluster.",
+        most=-1,
+    )
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, graph: Any = None) -> Self:
         """Cluster NumPy, pandas, Polars, Arrow or Dask data. `y` is ignored.
@@ -59,6 +72,7 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
         `graph` replaces the neighbour search: a SciPy sparse matrix, or each row's neighbours as an array.
         """
         method = method_named(self.method)
+        check_option(self, "noise_label")
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31)
@@ -126,7 +140,12 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
 
     @property
     def labels_(self) -> Any:
-        return self._per_row("cluster")
+        labels = self._per_row("cluster")
+        return labels if self.noise_label is None else _replaced(labels, self.is_noise_, self.noise_label)
+
+    @property
+    def probabilities_(self) -> Any:
+        return _replaced(self.strength_, self.is_noise_, 0)
 
     @property
     def levels_(self) -> list[Any]:
@@ -167,10 +186,12 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
 
     def predict(self, X: Any) -> Any:
         """The cluster of each new row. Columns are matched by name, where both have names."""
-        return self.predict_columns(X)["cluster"]
+        found = self.predict_columns(X)
+        labels = found["cluster"]
+        return labels if self.noise_label is None else _replaced(labels, found["is_noise"], self.noise_label)
 
     def predict_columns(self, X: Any) -> dict[str, Any]:
-        """New rows' "cluster", "is_noise" (also set for rows far from the fit's) and "strength"."""
+        """New rows' "cluster", "is_noise" (also set for rows unlike the fit's), "strength" and "novelty"."""
         source = self._open_new(X)
         with session(X, size_of(source), self.scratch) as opened:
             layout, values = predict_rows(opened.job, self._model, source)
@@ -188,7 +209,8 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
         with self._model_session() as opened:
             chosen = method_named(method or self._model.method)
             model = recut_model(opened.job, self._model, chosen, recut_options(self._model, chosen, options))
-            fresh = estimator_class(chosen.name)._from_model(model).set_params(scratch=self.scratch)
+            fresh = estimator_class(chosen.name)._from_model(model)
+            fresh.set_params(scratch=self.scratch, noise_label=self.noise_label)
             return fresh._adopt(model, [*self._scratches, opened.scratch], self._lazy_input, opened.job)
 
     def neighbor_graph(self) -> Any:

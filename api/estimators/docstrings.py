@@ -35,6 +35,7 @@ SHARED_ATTRIBUTES = (
     Entry("duplicate_of_", PER_ROW, "The first row that this one repeats, exactly or nearly, or else -1."),
     Entry("is_noise_", PER_ROW, "Whether the row lies outside its cluster's body."),
     Entry("strength_", PER_ROW, "How firmly each row belongs to its cluster, from 0 to 1."),
+    Entry("probabilities_", PER_ROW, "`strength_`, but 0 for noise, under the name that HDBSCAN gives it."),
     Entry("n_clusters_", "int", "The number of clusters."),
     Entry("cluster_sizes_", PER_CLUSTER, "The rows in each cluster, or with `sample_weight` their weight."),
     Entry("center_indices_", PER_CLUSTER, "The position of each cluster's central row."),
@@ -81,7 +82,7 @@ def documented(*own_attributes: Entry) -> Callable[[Estimator], Estimator]:
 
 def _parameters(estimator: type) -> list[Entry]:
     """The method's own options come before those that every estimator has."""
-    shared = [*Geometry.names(), "random_state", "scratch"]
+    shared = [*Geometry.names(), "random_state", "scratch", "noise_label"]
     fields = sorted(dataclasses.fields(estimator), key=lambda field: field.name in shared)
     names = {flag_of(field): f"`{field.name}`" for field in fields}
 

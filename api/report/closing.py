@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 SHOWN_SIZES = 12
+SHOWN_SHIFTS = 3
 
 
 def counted(count: int, noun: str) -> str:
@@ -22,6 +23,11 @@ def closing_summary(summary: dict[str, Any], output: str | None = None) -> str:
     else:
         headline, lines = f"Labelled {counted(n_rows, 'row')}", {}
     lines["noise"] = f"{counted(noise, 'row')} ({noise / n_rows:.1%})"
+    if not fitted and (clusters := summary.get("clusters")):
+        moved = sorted(clusters, key=lambda row: -abs(row["share"] - row["fit_share"]))[:SHOWN_SHIFTS]
+        lines["shares"] = ", ".join(
+            f"cluster {row['cluster']} {row['share']:.1%} (fit {row['fit_share']:.1%})" for row in moved
+        )
     if summary["n_invalid_rows"]:
         lines["skipped"] = f"{summary['n_invalid_rows']:,} invalid rows, left with a null cluster"
     if fitted and (counts := summary["details"].get("other_counts")):

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 import re
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,8 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 CELL_CHARACTERS = 240
-KEYWORDS = 4
-WORD = re.compile(r"[^\W\d_]{3,30}(?:['\u2019][^\W\d_]{1,3})?")
 
 
 def clipped(text: str, limit: int = CELL_CHARACTERS) -> str:
@@ -58,18 +54,3 @@ def _joined(opening: str, items: Iterable[str], closing: str, limit: int) -> str
         if len(text) > limit:
             break
     return clipped(opening + text + closing, limit)
-
-
-def keywords(texts: list[list[str]]) -> list[list[str]]:
-    """For each cluster, the words that recur in its exemplars' texts and are rare in the others'."""
-    counts = [Counter(word for text in own for word in set(WORD.findall(text.lower()))) for own in texts]
-    spread = Counter(word for own in counts for word in own)
-
-    def best(own: Counter[str]) -> list[str]:
-        scores = {
-            word: count * math.log(len(texts) / spread[word]) for word, count in own.items() if count > 1
-        }
-        ranked = sorted(scores, key=lambda word: (-scores[word], word))
-        return [word for word in ranked[:KEYWORDS] if scores[word] > 0.4 * scores[ranked[0]]]
-
-    return [best(own) for own in counts]

@@ -5,7 +5,7 @@ import uuid
 import pyarrow as pa
 import pytest
 
-from peakscale.report.plain_text import cell_text, keywords
+from peakscale.report.plain_text import cell_text
 
 
 @pytest.mark.parametrize(
@@ -35,8 +35,3 @@ from peakscale.report.plain_text import cell_text, keywords
 )
 def test_a_value_of_any_type_becomes_short_text(array, text):
     assert cell_text(array[0]) == text
-
-
-def test_keywords_recur_in_one_cluster_and_not_in_all():
-    texts = [["the card is lost", "Lost the card today"], ["the fee", "why the fee"], ["the end"]]
-    assert keywords(texts) == [["card", "lost"], ["fee"], []]
