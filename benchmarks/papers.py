@@ -1,10 +1,11 @@
 """Reruns the papers' experiments, with their metrics and baselines, and prints Markdown tables.
 
-    python benchmarks/papers.py [--data FOLDER] [adpc] [dpc-fcm] [ammf-dsd] [battery]
+    python benchmarks/papers.py [--data FOLDER] [adpc] [dpc-fcm] [ammf-dsd] [battery] [suite]
 
 "Paper" rows use the paper's own settings, and "default" rows ours. A method is told the count only where its
 row says so. Rows whose reference label is -1 are not scored. A baseline with a random start is the mean of
-ten starts. UCI tables are min-max scaled, Iris excepted; `battery` scales nothing.
+ten starts. UCI tables are min-max scaled, Iris excepted; `battery` scales nothing, and `suite`
+standardises its tables.
 """
 
 import argparse
@@ -17,12 +18,14 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 from sklearn.cluster import KMeans
-from sklearn.preprocessing import minmax_scale
+from sklearn.preprocessing import minmax_scale, scale
 
 from peakscale import ADPC, AMMFDSD, DPC, DPCFCM, FuzzyCMeans
 from peakscale.algorithms.summaries.scores import agreement
 
 STARTS = 10
+METHODS = (DPC, ADPC, DPCFCM, FuzzyCMeans, AMMFDSD)
+REAL_IN_SUITE = ("pendigits", "optdigits", "banking77", "fashion_mnist")
 SHAPES = {
     "Aggregation": "battery/sipu_aggregation",
     "Flame": "battery/sipu_flame",
@@ -65,7 +68,10 @@ class Labelled:
         def columns(prefix: str) -> list[np.ndarray]:
             return [table[name].to_numpy() for name in table.column_names if name.startswith(prefix)]
 
-        return cls(np.column_stack(columns("x")).astype(np.float64), columns("label"))
+        points = (
+            np.stack(table["x"].to_numpy()) if "x" in table.column_names else np.column_stack(columns("x"))
+        )
+        return cls(points.astype(np.float64), columns("label"))
 
     @classmethod
     def named(cls, folder: Path, name: str) -> "Labelled":
@@ -78,6 +84,8 @@ class Labelled:
 
     def score(self, model: Any) -> Scores:
         """Fit, and score against the labelling of the best ARI."""
+        if hasattr(model, "scale"):
+            model.set_params(scale="none")  # Each experiment does its own scaling.
         labels, scores = model.fit(self.points).labels_, []
         for truth in self.labellings:
             pairs, counts = np.unique(np.stack([truth, labels])[:, truth >= 0], axis=1, return_counts=True)
@@ -158,7 +166,7 @@ def battery(folder: Path) -> Iterator[Row]:
         }
 
     yield title, "k-means, told", means([data.score(KMeans(data.count, random_state=0)) for data in sets])
-    for method in (DPC, ADPC, DPCFCM, FuzzyCMeans, AMMFDSD):
+    for method in METHODS:
         yield (
             title,
             f"{method.__name__}, told",
@@ -167,11 +175,27 @@ def battery(folder: Path) -> Iterator[Row]:
         yield title, method.__name__, means([data.score(method()) for data in sets])
 
 
+def suite(folder: Path) -> Iterator[Row]:
+    paths = sorted((folder / "suite").glob("*.parquet"))
+    paths += [folder / "real" / f"{name}.parquet" for name in REAL_IN_SUITE]
+    scores: dict[str, list[Scores]] = {method.__name__: [] for method in METHODS}
+    for path in paths:
+        data = Labelled.read(path)
+        if path.stem.startswith("table_"):
+            data.points = scale(data.points)
+        for method in METHODS:
+            scores[method.__name__].append(found := data.score(method()))
+            yield f"{path.stem} ({data.count})", method.__name__, found
+    for name, each in scores.items():
+        yield f"Mean of {len(paths)}", name, {key: np.mean([found[key] for found in each]) for key in each[0]}
+
+
 EXPERIMENTS = {
     "adpc": (adpc, ("clusters", "accuracy", "ami", "ari", "fmi")),
     "dpc-fcm": (dpc_fcm, ("clusters", "iterations", "accuracy", "f_measure", "rand", "jaccard")),
     "ammf-dsd": (ammf_dsd, ("clusters", "accuracy", "ari")),
     "battery": (battery, ("right count", "ari", "ami")),
+    "suite": (suite, ("clusters", "ari", "ami")),
 }
 
 

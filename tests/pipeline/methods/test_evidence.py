@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from samples import assert_same_clusters, blobs, read_labelled, touching_blobs
 from sklearn.metrics import adjusted_rand_score
+from sklearn.preprocessing import scale
 
 from peakscale import ADPC, AMMFDSD, DPC, DPCFCM, FuzzyCMeans
 
@@ -44,6 +45,15 @@ def test_twenty_clusters_in_groups_are_twenty(method):
     truth = rng.integers(20, size=900)
     centers = 8 * rng.normal(size=(4, 40)).repeat(5, axis=0) + 2 * rng.normal(size=(20, 40))
     assert_same_clusters(fit(method, centers[truth] + rng.normal(size=(900, 40))).labels_, truth)
+
+
+@each_method
+def test_real_tables_are_split(shared_data, method):
+    scores = []
+    for name in ("wdbc", "rice", "penguins", "dermatology"):
+        points, truth = read_labelled(shared_data / "suite" / f"table_{name}.parquet")
+        scores.append(adjusted_rand_score(truth, fit(method, scale(points)).labels_))
+    assert min(scores) > 0.3 and np.mean(scores) > 0.6
 
 
 @pytest.mark.parametrize("name", ["flame", "spiral"])
