@@ -19,8 +19,8 @@ from peakscale.algorithms.neighbors.lists import shorten_paths
 MOST_PATCHES = 2048
 RIDGE = 0.3  # Of the mean variance, added in every direction.
 TRUST = 8.0  # Positions may mix two clusters this many times as much as their links do.
-STEPS = 8
-ROUNDS = 4
+STEPS = 8  # Of the walk. More reach no farther that matters,
+ROUNDS = 4  # and later rounds move almost nothing.
 
 
 class LeafLinks(NamedTuple):

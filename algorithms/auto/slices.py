@@ -12,7 +12,8 @@ LONG = 3  # Times as long as wide.
 FLAT_CUT = 0.85  # A plane parts two sides if it puts this share of the smaller on the right one.
 # A split is real if its depth and the surprise at its dip sum to this, and more if many were tried.
 REAL_SPLIT = 8.0
-GAP_DEPTH = 8.0
+GAP_DEPTH = 8.0  # Deeper splits are beyond doubt.
+# A fallen split stands after all if its depth and the surprise at a dip to under half sum to this.
 NEAR_EMPTY, REAL_DIP = 0.5, 6.0
 MOST_RETRIALS = 32
 LEAST_ROWS = 8

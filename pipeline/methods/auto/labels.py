@@ -14,6 +14,7 @@ from peakscale.algorithms.auto.positions import Positions, place_sample
 from peakscale.algorithms.geometry.quartiles import Bins
 from peakscale.algorithms.neighbors.pointers import cut_at
 from peakscale.pipeline.methods.auto.basin_graph import Links
+from peakscale.pipeline.options import MAX_CLUSTERS
 from peakscale.pipeline.runtime.columns import Column
 from peakscale.pipeline.runtime.job import Fused
 from peakscale.pipeline.stages.dataset import Clustering, Dataset
@@ -113,6 +114,9 @@ def describe(data: Dataset, graph: Graph, grown: Grown, cut: Cut, labelled: Labe
         "intrinsic_dimension": round(grown.dimension, 2),
         "log_density": True,
     }
+    n_nodes, n_rows = data.points.n_nodes, data.points.origin.layout.n_rows
+    if count == data.most_pieces == 1 < n_nodes <= min(n_rows // 2, MAX_CLUSTERS):
+        details["other_counts"].append(n_nodes)  # Most rows are copies, and each set of them is a group.
     if grown.merged_depth:
         details["merged_up_to_depth"] = grown.merged_depth
     n_shown = min(max(len(labelled.levels), cut.n_found) + 10, cluster_tree.SHOWN_SPLITS)

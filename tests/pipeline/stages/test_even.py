@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import assert_same_clusters, blobs, read_vectors
+from samples import assert_same_clusters, blobs, read_vectors, write_table
 from sklearn.metrics import adjusted_rand_score
 
 import peakscale
@@ -156,6 +156,13 @@ def test_groups_smaller_than_a_list_are_seen(seed):
     assert_finds(50 * rng.standard_normal((150, 20))[truth] + 5 * rng.standard_normal((1050, 20)), truth, 1)
 
 
+def test_groups_as_tight_as_copies_are_offered_beside_one_cluster():
+    rng, truth = np.random.default_rng(0), np.arange(300).repeat(4)
+    model = PeakClustering().fit(rng.random((300, 16))[truth] + 1e-3 * rng.standard_normal((1200, 16)))
+    assert (model.n_clusters_, model.details_["other_counts"]) == (1, [300])
+    assert_same_clusters(model.recut(n_clusters=300).labels_, truth)
+
+
 @seeds
 def test_a_hamlet_is_a_cluster_or_noise(seed):
     rng, sizes = np.random.default_rng(seed), [2500, 2500, 200, 13, 7, 4, 2, 1]
@@ -199,3 +206,35 @@ def test_near_copies_of_real_texts(shared_data):
     copies, intents = after.duplicate_of_ >= 0, np.append(intents, intents[originals].repeat(20))
     assert copies[len(points) :].mean() >= 0.99
     assert np.mean(intents[copies] == intents[after.duplicate_of_[copies]]) >= 0.99
+
+
+@pytest.mark.parametrize("workers", [None, 2])
+def test_a_run_of_dirty_data_gives_the_estimators_labels_and_recuts_from_its_cache(workers, tmp_path):
+    rng = np.random.default_rng(0)
+    points = np.column_stack([blobs(3000, 2)[0], rng.integers(5, size=3000)])
+    points = np.vstack([with_copies(points, np.arange(9), 40, 1e-6, rng), np.full((500, 3), -50)])
+    options = {"shard_rows": 900, "scale": "none"}
+    model = PeakClustering(**options).fit(points)
+    path = write_table(tmp_path / "rows.parquet", points, 700)
+    run = peakscale.open_run(peakscale.fit(path, tmp_path / "run", workers=workers, **options).path)
+    assert model.n_clusters_ == 5
+    np.testing.assert_array_equal(run.read_labels()["cluster"], model.labels_)
+    np.testing.assert_array_equal(run.read_labels()["duplicate_of"].fill_null(-1), model.duplicate_of_)
+    broad = run.recut(tmp_path / "broad", n_clusters=3)
+    assert "neighbours" not in broad.summary["tasks"]
+    np.testing.assert_array_equal(broad.read_labels()["cluster"], model.recut(n_clusters=3).labels_)
+
+
+@given(st.integers(0, 9999))
+def test_any_small_dirty_input_gets_whole_clusters(seed):
+    rng = np.random.default_rng(seed)
+    values = rng.integers(rng.integers(1, 6), size=(rng.integers(1, 90), rng.integers(1, 5))) * 1.0
+    points = values.repeat(rng.choice([1, 1, 3, 40], len(values)), axis=0)
+    points += rng.choice([0, 1e-7]) * rng.standard_normal(points.shape)
+    count = rng.choice([None, rng.integers(1, len(np.unique(points, axis=0)) + 1)])
+    model = PeakClustering(n_clusters=count, shard_rows=rng.choice([None, 60])).fit(points)
+    assert count in (None, model.n_clusters_)
+    np.testing.assert_array_equal(model.labels_[model.center_indices_], np.arange(model.n_clusters_))
+    np.testing.assert_array_equal(np.bincount(model.labels_), model.cluster_sizes_)
+    assert any(np.array_equal(level, model.labels_) for level in model.levels_)
+    assert ((model.strength_ >= 0) & (model.strength_ <= 1)).all()
