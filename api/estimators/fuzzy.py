@@ -87,9 +87,9 @@ class AMMFDSD(Clusterer, AmmfDsdOptions):
     """Fuzzy c-medoids on a density-sensitive distance (Wang, Wang and Du): clusters of any shape.
 
     An edge of length d in the neighbour graph costs exp(r d) - 1, so that many short hops beat one long one.
-    Rows are the centres, and the silhouette picks their count. Above `n_landmarks` distinct rows the
-    centres and the count are chosen on a sample, joined by shortest paths through all the rows, so time
-    and memory grow about in step with the rows. The paper's own settings are `seeding="max-min"`,
+    Rows are the centres, by default one for each cluster that `PeakClustering` finds. Above `n_landmarks`
+    distinct rows they are chosen on a sample, joined by shortest paths through all the rows, so time and
+    memory grow about in step with the rows. The paper's own settings are `seeding="max-min"`,
     `count_search="bounded"` and a given `r`.
     """
 
