@@ -17,7 +17,8 @@ from peakscale.pipeline.runtime.job import Job
 from peakscale.pipeline.sources.source import Source
 from peakscale.pipeline.stages.dataset import GIVEN_GRAPH, Dataset
 from peakscale.pipeline.stages.neighbor_lists import graph_from_lists
-from peakscale.pipeline.stages.scan import fit_space, scan
+from peakscale.pipeline.stages.prepare import learn_space, name_categories
+from peakscale.pipeline.stages.scan import keep_sample, scan
 from peakscale.pipeline.stages.shard import (
     Points,
     default_shard_rows,
@@ -29,16 +30,33 @@ from peakscale.pipeline.stages.shard import (
 from peakscale.pipeline.stages.weights import weigh
 
 DOUBLE_PRECISION_VALUES = 1 << 14  # With no neighbour search, rounding so few to float32 would gain nothing.
+PROFILE_ROWS, PROFILE_VALUES = 1 << 17, 1 << 20
+WIDEST_UNNAMED, WIDEST_NAMED = (
+    64,
+    1024,
+)  # More features are an embedding, which has no profile.
+IN_DATA_UNITS = ("dc", "min_delta", "min_density", "r")
 
 
 def load_points(
     job: Job, source: Source, settings: Settings, index: bool, copies: int = 1
 ) -> tuple[Points, Settings]:
     """Scan and shard. Also returns the settings as resolved."""
+    return _load(job, source, settings, index, copies)[:2]
+
+
+def _load(
+    job: Job, source: Source, settings: Settings, index: bool, copies: int = 1
+) -> tuple[Points, Settings, Features]:
     with job.progress.stage("scan"):
         blocks = scan(job, source, settings)
         blocks = blocks if source.weights is None else weigh(job, blocks, source.weights)
-        space = fit_space(job, blocks, settings)
+        space = learn_space(job, blocks, source, settings)
+        features = features_of(source)
+        features.categories = name_categories(job, source, space)
+        if source.n_features <= (WIDEST_NAMED if source.feature_names else WIDEST_UNNAMED):
+            size = min(PROFILE_ROWS, PROFILE_VALUES // source.n_features)
+            features.sample = keep_sample(job, blocks, size, settings.seed)
     width = len(space.center)
     if not index and blocks.n_usable * width <= DOUBLE_PRECISION_VALUES:
         space = replace(space, double=True)
@@ -47,7 +65,7 @@ def load_points(
     with job.progress.stage("shard"):
         partition = plan_partition(job, blocks, space, shard_rows, settings.seed)
         points = shard(job, blocks, space, partition, engine if index else None, settings.seed, copies)
-    return points, replace(settings, shard_rows=shard_rows, engine=engine)
+    return points, replace(settings, shard_rows=shard_rows, engine=engine), features
 
 
 def refuse_count(options: Options, n_rows: int | None, kind: str = "rows") -> None:
@@ -67,18 +85,24 @@ def fit_model(
     refuse_count(options, source.n_rows)
     if not method.uses_graph and (settings.engine != "auto" or lists is not None):
         raise InputError(f"{method.name} searches for no neighbours, so it takes no engine or graph.")
-    points, settings = load_points(job, source, settings, method.uses_graph)
+    in_data_units = any(getattr(options, name, None) is not None for name in IN_DATA_UNITS)
+    if settings.scale == "auto" and (in_data_units or lists is not None):
+        settings = replace(settings, scale="none")
+    points, settings, features = _load(job, source, settings, method.uses_graph)
     data = Dataset(job, points, settings.seed)
     if lists is not None:
         data.graphs[GIVEN_GRAPH] = graph_from_lists(data, lists, max(lists.shape[1], DEFAULT_NEIGHBORS))
-    return _decided(data, features_of(source), asdict(settings), method, options)
+    return _decided(data, features, asdict(settings), method, options)
 
 
 def features_of(source: Source) -> Features:
     columns, names = (
         None if names is None else list(names) for names in (source.columns, source.feature_names)
     )
-    return Features(source.n_features, columns, names, source.sorted_columns)
+    kinds = list(source.kinds) if source.kinds else None
+    return Features(
+        source.n_features, columns, names, source.sorted_columns, kinds, sparse_width=source.sparse_width
+    )
 
 
 def recut_options(model: Model, method: Method, given: dict[str, Any]) -> Options:

@@ -126,7 +126,17 @@ class Geometry(Options):
         choices=("euclidean", "cosine", "haversine"),
     )
     scale: str = option(
-        "none", str, "How each column is scaled first.", choices=("none", "standard", "minmax")
+        "auto",
+        str,
+        "How each column is scaled first. Auto scales only columns that are in different units.",
+        choices=("auto", "none", "standard", "minmax"),
+    )
+    invalid_rows: str = option(
+        "error",
+        str,
+        "Whether a row with a null, NaN or infinite feature stops the job, gets no cluster, "
+        "or is clustered on the features that it has.",
+        choices=("error", "skip", "impute"),
     )
     shard_rows: int | None = option(None, int, "Rows per shard. The default suits a 1.5 GB worker.", least=1)
     engine: str = option(
@@ -137,15 +147,9 @@ class Geometry(Options):
 @dataclass(kw_only=True, repr=False, eq=False)
 class Settings(Geometry):
     seed: int = option(0, int, "The same seed gives the same labels.", least=0, most=2**32 - 1)
-    invalid_rows: str = option(
-        "error",
-        str,
-        "Whether a row with a null, NaN or infinite feature stops the job, or gets a null cluster.",
-        choices=("error", "skip"),
-    )
 
     def refuse_conflicts(self) -> None:
-        if self.scale != "none" and self.metric != "euclidean":
+        if self.scale not in ("auto", "none") and self.metric != "euclidean":
             raise InputError(
                 f"scale={self.scale} would distort {self.metric} distances. Use one or the other."
             )

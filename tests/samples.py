@@ -35,7 +35,9 @@ def write_table(path, points, row_group_size=None, **others):
 
 def dataset(points, job=None, **settings):
     job = job or Job()
-    return Dataset(job, load_points(job, open_data(points), Settings(**settings), index=True)[0], seed=0)
+    return Dataset(
+        job, load_points(job, open_data(points), Settings(scale="none", **settings), index=True)[0], seed=0
+    )
 
 
 def run_cli(*arguments, **options):

@@ -39,6 +39,16 @@ def find_fences(sample: Floats, low: Floats, high: Floats) -> Fences:
     return Fences(np.maximum(low, first - reach), np.minimum(high, last + reach))
 
 
+def tame_ranges(sample: Floats, low: Floats, high: Floats) -> Floats:
+    """Each column's range in the sample, without wild cells. It is 0 for a constant column."""
+    fences = find_fences(sample, low, high)
+    tame = np.where((sample >= fences.low) & (sample <= fences.high), sample, np.median(sample, axis=0))
+    first, last = tame.min(axis=0).astype(np.float64), tame.max(axis=0).astype(np.float64)
+    # A lone cell that differs in a constant column says nothing of its unit.
+    varies = np.count_nonzero(tame != np.median(sample, axis=0), axis=0) > (len(sample) >= 20)
+    return np.where(varies & (last - first > _rounding(sample, first, last)), last - first, 0)
+
+
 def _rounding(sample: Floats, low: Floats, high: Floats) -> Floats:
     """The widest range that rounding explains. Doubles may hold what was computed in single precision."""
     with np.errstate(over="ignore"):

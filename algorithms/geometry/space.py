@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Array, Bools, Floats
+from peakscale.algorithms.arrays import Array, Bools, Floats, Ints
+from peakscale.algorithms.encoding import Encoding
+from peakscale.algorithms.errors import InputError
+from peakscale.algorithms.gaps import Donors, donors_from, fill_gaps
 from peakscale.algorithms.kernel import kernel
 
 EARTH_RADIUS_KM = 6371.0088
@@ -52,6 +55,18 @@ def survey(values: Floats, metric: str) -> tuple[Bools, Floats, Floats]:
     elif metric == "haversine":
         usable &= (np.abs(values[:, 0]) <= 90) & (np.abs(values[:, 1]) <= 360)
     return usable, low.astype(np.float64), high.astype(np.float64)
+
+
+def survey_gaps(values: Floats) -> tuple[Floats, Bools]:
+    """The values with NaN for each cell that is no usable number, and which rows hold any other."""
+    known = np.abs(values) <= min(LARGEST_VALUE, float(np.finfo(values.dtype).max))
+    return np.where(known, values, np.nan), np.count_nonzero(known, axis=1) > 0
+
+
+def ranges_of(values: Floats) -> tuple[Floats, Floats]:
+    """Each column's range, over the cells that are no gaps."""
+    low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+    return low.astype(np.float64), high.astype(np.float64)
 
 
 def fault_in(row: Floats, metric: str) -> tuple[int | None, str]:
@@ -126,6 +141,8 @@ class Space:
     column_units: Floats  # What `scale` divides each column by.
     unit: float  # The length of one working unit: a power of two, so that scaling loses nothing.
     double: bool = False  # Points are float64 however wide they are.
+    encoding: Encoding | None = None  # What comes before the scaling, for a table that needs it.
+    donors: Donors | None = None  # For rows with gaps.
 
     @classmethod
     def around(cls, sample: Floats, metric: str, column_units: Floats, low: Floats, high: Floats) -> Space:
@@ -139,20 +156,37 @@ class Space:
         spread = offsets[(len(offsets) - 1) // 2] if len(offsets) else farthest
         return cls(metric, center, column_units, float(2.0 ** max(np.frexp(spread)[1] - 1, -1000)))
 
+    @property
+    def owners(self) -> Ints:
+        """The input column that each axis is of, unless the metric is haversine."""
+        return self.encoding.owners if self.encoding else np.arange(len(self.center))
+
+    def with_donors(self, sample: Floats) -> Space:
+        return replace(self, donors=donors_from(replace(self, double=True)._place_cells(sample)))
+
     def place(self, values: Floats) -> Floats:
         """Input rows as working points."""
+        points = self._place_cells(values)
+        if np.isnan(points.min(initial=0)):
+            if self.donors is None:
+                raise InputError("this fit learnt nothing to fill gaps with. Fit with --invalid-rows impute.")
+            fill_gaps(points, values, self.donors)
+        return points
+
+    def _place_cells(self, values: Floats) -> Floats:
         dtype = np.float64 if self.double else working_dtype(len(self.center))
         points = np.empty((len(values), len(self.center)), dtype)
         factors = 1 / (self.column_units * self.unit)
         step = max(1, (1 << 17) // len(self.center))  # Temporaries stay in the cache.
         for start in range(0, len(values), step):
-            vectors = on_sphere(values[start : start + step], self.metric)
+            cells = values[start : start + step]
+            vectors = self.encoding.encode(cells) if self.encoding else on_sphere(cells, self.metric)
             if _place(_read_only(vectors), self.center, factors, points[start : start + step]):
                 _draw_in(vectors - self.center, factors, points[start : start + step])
         return points
 
     def restore(self, points: Floats) -> Floats:
-        """Working points as input rows; under cosine, of unit length."""
+        """Working points as rows that are encoded, but not scaled; under cosine, of unit length."""
         units = self.column_units * self.unit
         vectors = points.astype(np.float64) * units
         if (wild := np.abs(points) > FARTHEST_POINT).any():
@@ -165,6 +199,21 @@ class Space:
         if self.metric == "cosine":
             return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.finfo(float).tiny)
         return vectors
+
+    def to_input(self, points: Floats) -> Floats:
+        """Working points as input rows. A category becomes NaN."""
+        if self.encoding is None:
+            return self.restore(points)
+        width = self.encoding.n_columns
+        return self.encoding.decode(self.restore(points)[:, :width], np.arange(width))
+
+    def axes_to_input(self, coordinates: Floats, axes: Ints) -> Floats:
+        """Single coordinates, each on its own axis, in their columns' units."""
+        chosen = replace(
+            self, metric="euclidean", center=self.center[axes], column_units=self.column_units[axes]
+        )
+        values = chosen.restore(coordinates)
+        return self.encoding.decode(values, axes) if self.encoding else values
 
     def to_metric(self, distances: Array | float) -> Floats:
         """Working distances in the metric's terms: the (scaled) input's units, 1 - cos, or kilometres."""

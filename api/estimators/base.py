@@ -23,8 +23,10 @@ from peakscale.pipeline.options import Geometry, Settings, check_option, option
 from peakscale.pipeline.predict import map_rows, predict_rows
 from peakscale.pipeline.results.model import Model
 from peakscale.pipeline.results.overview import overview
+from peakscale.pipeline.results.profiles import Profile, profile_clusters
 from peakscale.pipeline.results.rows import by_row
 from peakscale.pipeline.results.state import in_memory
+from peakscale.pipeline.results.summary import describe_columns
 from peakscale.pipeline.runtime.columns import Column
 from peakscale.pipeline.runtime.executor import is_dask
 from peakscale.pipeline.runtime.job import Job
@@ -33,6 +35,7 @@ from peakscale.pipeline.sources.memory import open_data, open_weights
 from peakscale.pipeline.sources.source import Source
 from peakscale.pipeline.stages.dataset import LEVEL_COLUMNS
 from peakscale.pipeline.stages.neighbor_lists import lists_by_row
+from peakscale.pipeline.stages.scan import Layout, padded
 from peakscale.pipeline.storage.store import Store, unique_name
 from peakscale.run import Run
 from peakscale.session import Scratch, deliver, session, size_of
@@ -66,7 +69,7 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
     )
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, graph: Any = None) -> Self:
-        """Cluster NumPy, pandas, Polars, Arrow or Dask data. `y` is ignored.
+        """Cluster NumPy, SciPy sparse, pandas, Polars, Arrow or Dask data. `y` is ignored.
 
         A `sample_weight` of 3 is three copies of the row. A row of weight 0 is labelled, but shapes nothing.
         `graph` replaces the neighbour search: a SciPy sparse matrix, or each row's neighbours as an array.
@@ -103,7 +106,7 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
         self._by_block = job.map(dict, by_row(job, model)) if job else None
         self._delivered: dict[str, Any] = {}
         self.n_clusters_ = model.n_clusters
-        self.n_features_in_ = model.features.count
+        self.n_features_in_ = model.features.sparse_width or model.features.count
         if model.features.names is not None:
             self.feature_names_in_ = np.array(model.features.names, object)
         self.cluster_sizes_ = model.census["size"]
@@ -133,10 +136,16 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
             raise AttributeError(f"{type(self).__name__} gives no {name}.")
         if name not in self._delivered:
             scratch = self._scratches[-1] if self._scratches else None
-            self._delivered[name] = deliver(
+            self._delivered[name] = self._deliver(
                 self._lazy_input, origin.layout, self._by_block[name], name, scratch
             )
         return self._delivered[name]
+
+    def _deliver(self, X: Any, layout: Layout, values: Column, name: str, scratch: Scratch | None) -> Any:
+        """Rows that were skipped get -1, NaN or, as `is_noise`, true."""
+        if values.sizes().sum() < layout.n_rows:
+            values = padded(values, layout)
+        return deliver(X, layout, values, name, scratch)
 
     @property
     def labels_(self) -> Any:
@@ -173,11 +182,22 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
     def delta_(self) -> Any:
         return self._per_row("delta")
 
+    @property
+    def columns_(self) -> list[dict[str, Any]]:
+        with self._model_session() as opened:
+            return describe_columns(opened.job, self._model.branch())
+
+    @property
+    def profiles_(self) -> list[Profile]:
+        with self._model_session() as opened:
+            return profile_clusters(opened.job, self._model, by_row(opened.job, self._model)).clusters
+
     def _open_new(self, X: Any) -> Source:
         check_is_fitted(self)
-        source = open_data(X, self._model.features.columns, exact=True)
-        self._model.features.refuse_unnamed(source)
-        if source.n_features != self.n_features_in_:
+        features = self._model.features
+        source = open_data(X, features.columns, exact=True, sketched=bool(features.sparse_width))
+        features.refuse_unnamed(source)
+        if source.n_features != features.count:
             raise InputError(
                 f"X has {source.n_features} features, but {type(self).__name__} "
                 f"is expecting {self.n_features_in_} features as input."
@@ -194,15 +214,19 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
         """New rows' "cluster", "is_noise" (also set for rows unlike the fit's), "strength" and "novelty"."""
         source = self._open_new(X)
         with session(X, size_of(source), self.scratch) as opened:
-            layout, values = predict_rows(opened.job, self._model, source)
-            return {name: deliver(X, layout, values[name], name, opened.scratch) for name in values.part(0)}
+            layout, values = predict_rows(opened.job, self._model, source, self.invalid_rows)
+            return {
+                name: self._deliver(X, layout, values[name], name, opened.scratch) for name in values.part(0)
+            }
 
     def _map_rows(self, X: Any, name: str, function: Any, *arguments: Any) -> Any:
         """`function(points, *arguments)[name]` for new rows, in the form of the input."""
         source = self._open_new(X)
         with session(X, size_of(source), self.scratch) as opened:
-            layout, values = map_rows(opened.job, self._model, source, "error", function, *arguments)
-            return deliver(X, layout, values[name], name, opened.scratch)
+            layout, values = map_rows(
+                opened.job, self._model, source, self.invalid_rows, function, *arguments
+            )
+            return self._deliver(X, layout, values[name], name, opened.scratch)
 
     def recut(self, method: str | None = None, **options: Any) -> Any:
         """A new estimator, fitted as with these options or this method, from the stored graph."""
@@ -244,6 +268,12 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
         carried = jobs.Carried(jobs.describe_input(None))
         jobs.run_job(to, unique_name("save", ""), lambda job: jobs.write_model(job, model, carried))
         return Run(to.root)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.invalid_rows != "error"
+        return tags
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())

@@ -29,7 +29,8 @@ SHARED_ATTRIBUTES = (
     Entry(
         "labels_",
         PER_ROW,
-        "Each row's cluster; 0 is the largest. Like every per-row attribute, it is lazy for Dask input.",
+        "Each row's cluster; 0 is the largest, and -1 a skipped row. "
+        "Like every per-row attribute, it is lazy for Dask input.",
     ),
     Entry("levels_", f"list of {PER_ROW}", "Nested labels, from broad to fine. `labels_` is one of them."),
     Entry("duplicate_of_", PER_ROW, "The first row that this one repeats, exactly or nearly, or else -1."),
@@ -39,6 +40,8 @@ SHARED_ATTRIBUTES = (
     Entry("n_clusters_", "int", "The number of clusters."),
     Entry("cluster_sizes_", PER_CLUSTER, "The rows in each cluster, or with `sample_weight` their weight."),
     Entry("center_indices_", PER_CLUSTER, "The position of each cluster's central row."),
+    Entry("columns_", "list of dict", "Each feature's name, treatment and share of the distances."),
+    Entry("profiles_", "list of list", "What each cluster's rows hold, the most telling column first."),
     Entry("details_", "dict", "What the method resolved from the data."),
     Entry("n_features_in_", "int", "The number of features seen in `fit`."),
     Entry("feature_names_in_", "ndarray of shape (n_features_in_,)", "Their names, if they had any."),

@@ -14,7 +14,6 @@ from peakscale.pipeline.methods.fuzzy.options import AmmfDsdOptions, FcmOptions
 from peakscale.pipeline.predict import on_placed
 from peakscale.pipeline.results.model import Model
 from peakscale.pipeline.stages.shard import unfold
-from peakscale.session import deliver
 
 
 class FuzzyCenters(Clusterer):
@@ -47,7 +46,7 @@ class FuzzyCenters(Clusterer):
                     found.details,
                 )
                 by_block = unfold(opened.job, points.origin, {"membership": by_node["membership"]}, guests)
-                self._delivered["membership_"] = deliver(
+                self._delivered["membership_"] = self._deliver(
                     self._lazy_input,
                     points.origin.layout,
                     by_block["membership"],

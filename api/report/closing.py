@@ -6,10 +6,20 @@ from typing import Any
 
 SHOWN_SIZES = 12
 SHOWN_SHIFTS = 3
+SHOWN_COLUMNS = 6
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _treated(columns: list[dict[str, Any]]) -> str | None:
+    """The columns that weigh most, if any was changed."""
+    if all(column["treatment"] in ("unchanged", "coordinate") for column in columns):
+        return None
+    shown = sorted(columns, key=lambda column: -column["share"])[:SHOWN_COLUMNS]
+    listed = ", ".join(f"{column['name']} {column['share']:.0%} ({column['treatment']})" for column in shown)
+    return listed + ", ..." * (len(columns) > SHOWN_COLUMNS)
 
 
 def closing_summary(summary: dict[str, Any], output: str | None = None) -> str:
@@ -32,6 +42,8 @@ def closing_summary(summary: dict[str, Any], output: str | None = None) -> str:
         lines["skipped"] = f"{summary['n_invalid_rows']:,} invalid rows, left with a null cluster"
     if fitted and (counts := summary["details"].get("other_counts")):
         lines["also"] = f"the data supports {', '.join(map(str, counts))} clusters: see `peakscale recut`"
+    if treated := _treated(summary.get("columns", [])):
+        lines["columns"] = treated
     if fitted and (top := summary["dominant_feature"]):
         lines["note"] = (
             f'"{top["name"]}" makes up {top["share"]:.0%} of the distances: consider --scale standard'

@@ -18,10 +18,13 @@ def _from_1(model: Document) -> Document:
     points = model["points"]
     origin = points["origin"] | {"members": _split(points["origin"], "members"), "guests": None}
     partition = points["partition"] and points["partition"] | {"$": "partition"}
-    points = points | {"origin": origin, "partition": partition, "weighted": False}
+    space = points["space"] | {"encoding": None, "donors": None}
+    points = points | {"space": space, "origin": origin, "partition": partition, "weighted": False}
     # It had no levels, and knew only exact copies.
     columns = model["clustering"]["columns"] | {"first_row": points["rows"]}
     return model | {
+        "features": model["features"]
+        | {"kinds": None, "categories": [], "sparse_width": None, "sample": None},
         "points": points,
         "graphs": graphs,
         "clustering": model["clustering"] | {"columns": columns, "levels": None},

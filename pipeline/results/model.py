@@ -9,10 +9,12 @@ from peakscale.algorithms.arrays import Arrays, Floats
 from peakscale.algorithms.errors import InputError
 from peakscale.pipeline.runtime.columns import Column
 from peakscale.pipeline.runtime.job import Job
+from peakscale.pipeline.sources.kinds import BLANK, NUMBER
 from peakscale.pipeline.sources.selection import quoted
 from peakscale.pipeline.sources.source import Source
 from peakscale.pipeline.stages.dataset import Clustering, Dataset, graph_key
 from peakscale.pipeline.stages.graph import Graph
+from peakscale.pipeline.stages.scan import RowSample
 from peakscale.pipeline.stages.shard import (
     Points,
 )
@@ -24,6 +26,30 @@ class Features:
     columns: list[str] | None
     names: list[str] | None
     sorted_columns: bool
+    kinds: list[str] | None = None  # Per feature, if any is a date or a category.
+    categories: list[str] = field(default_factory=list)  # The texts of the common ones, of all the columns.
+    sparse_width: int | None = None  # The input's columns, if the features are sketches of its rows.
+    sample: RowSample[Column] | None = None  # For the profiles. Embeddings have none.
+
+    def name_of(self, feature: int) -> str:
+        return self.names[feature] if self.names else f"feature {feature}"
+
+    def kind_of(self, feature: int) -> str:
+        return self.kinds[feature] if self.kinds else NUMBER
+
+    def refuse_other_kinds(self, source: Source) -> None:
+        if source.sparse_width != self.sparse_width:
+            held, given = (
+                f"{width:,} sparse" if width else "dense"
+                for width in (self.sparse_width, source.sparse_width)
+            )
+            raise InputError(f"the fit had {held} features, and the new rows have {given} ones.")
+        for feature, kind in enumerate(source.kinds or [NUMBER] * self.count):
+            if source.n_features == self.count and kind not in (self.kind_of(feature), BLANK):
+                raise InputError(
+                    f'"{self.name_of(feature)}" held a {self.kind_of(feature)} in the fit, '
+                    f"and holds a {kind} in the new rows. Give it the same type."
+                )
 
     def refuse_unnamed(self, source: Source) -> None:
         """Rows without names are matched by position, which is a guess if the fit chose its own order."""
@@ -32,6 +58,7 @@ class Features:
                 f"the new rows have no column names, and the fit took its columns in an order of its own "
                 f"({quoted(self.columns or [])}). Pass a table that has those names."
             )
+        self.refuse_other_kinds(source)
 
 
 @dataclass
@@ -64,7 +91,7 @@ class Model:
     def centers(self) -> Floats | None:
         """In the input's units, for the methods whose centres are points of their own."""
         centers = self.clustering.per_cluster.get("center")
-        return None if centers is None else self.points.space.restore(centers)
+        return None if centers is None else self.points.space.to_input(centers)
 
     def dataset(self, job: Job) -> Dataset:
         return Dataset(job, self.points, self.settings["seed"], self.graphs, self.caches)

@@ -11,8 +11,6 @@ The keys of the result are part of the run format:
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from peakscale.algorithms.arrays import Arrays, Floats, Ints, RowIds
@@ -22,6 +20,7 @@ from peakscale.algorithms.summaries import plot_data
 from peakscale.algorithms.summaries.map_layout import add_to_layout, lay_out
 from peakscale.pipeline.results.model import Model
 from peakscale.pipeline.runtime.job import Job
+from peakscale.pipeline.sources.kinds import CATEGORY
 from peakscale.pipeline.stages.dataset import Dataset
 
 LISTED_CLUSTERS = 500
@@ -37,7 +36,7 @@ VARIANCE_VALUES = 1 << 23
 
 def is_flat(model: Model) -> bool:
     """Whether the map can show the features themselves."""
-    return model.features.count <= 2
+    return model.features.count <= 2 and CATEGORY not in (model.features.kinds or ())
 
 
 def overview(job: Job, model: Model) -> Arrays:
@@ -140,20 +139,19 @@ def _map(data: Dataset, model: Model, sample: Arrays, n_listed: int) -> Arrays:
 
 
 def _flat_positions(space: Space, sample: Arrays) -> Floats:
-    values = space.restore(sample["coordinates"])
+    values = space.to_input(sample["coordinates"])
     if space.metric == "haversine":
         return np.column_stack([plot_data.unwrapped(values[:, 1]), values[:, 0]])
     return values if values.shape[1] == 2 else np.column_stack([values, sample["row"]])
 
 
 def _traits(data: Dataset, features: Ints, sample: Arrays, n_listed: int) -> Arrays:
-    found = plot_data.traits(sample["coordinates"], sample["weight"], sample["cluster"], n_listed)
-    space, columns = data.points.space, features[found["column"]]
-    by_trait = replace(
-        space, metric="euclidean", center=space.center[columns], column_units=space.column_units[columns]
-    )
-    means = {side: by_trait.restore(found[side]) for side in ("inside", "outside")}
-    return found | means | {"column": np.where(found["column"] < 0, -1, columns)}
+    space, coordinates = data.points.space, sample["coordinates"]
+    is_number = space.encoding.is_number[features] if space.encoding else np.ones(len(features), np.bool_)
+    found = plot_data.traits(coordinates * is_number, sample["weight"], sample["cluster"], n_listed)
+    columns, is_trait = features[found["column"]], (found["column"] >= 0) & is_number[found["column"]]
+    means = {side: space.axes_to_input(found[side], columns) for side in ("inside", "outside")}
+    return found | means | {"column": np.where(is_trait, columns, -1)}
 
 
 def _decision_graph(sample: Arrays, notable: Arrays, centers: RowIds, is_log: bool) -> Arrays:

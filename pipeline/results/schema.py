@@ -9,6 +9,10 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+from peakscale.algorithms.categories import Categories
+from peakscale.algorithms.encoding import Encoding
+from peakscale.algorithms.footing import Tails
+from peakscale.algorithms.gaps import Donors
 from peakscale.algorithms.geometry.partition import Partition
 from peakscale.algorithms.geometry.space import Space
 from peakscale.pipeline.results.model import Features, Model
@@ -17,7 +21,7 @@ from peakscale.pipeline.runtime.columns import is_record
 from peakscale.pipeline.stages.dataset import Clustering
 from peakscale.pipeline.stages.exchange import Subscriptions
 from peakscale.pipeline.stages.graph import Graph
-from peakscale.pipeline.stages.scan import Layout
+from peakscale.pipeline.stages.scan import Layout, RowSample
 from peakscale.pipeline.stages.shard import Members, Origin, Points
 
 SCHEMA: dict[str, tuple[type, str]] = {
@@ -25,9 +29,14 @@ SCHEMA: dict[str, tuple[type, str]] = {
         Model,
         "method options settings features points graphs clustering census overview guest_labels",
     ),
-    "features": (Features, "count columns names sorted_columns"),
+    "features": (Features, "count columns names sorted_columns kinds categories sparse_width sample"),
+    "row-sample": (RowSample, "places cells weights"),
     "points": (Points, "space partition origin coordinates rows counts weights engine index weighted"),
-    "space": (Space, "metric center column_units unit double"),
+    "space": (Space, "metric center column_units unit double encoding donors"),
+    "encoding": (Encoding, "n_columns tails categories"),
+    "tails": (Tails, "columns middle width"),
+    "categories": (Categories, "column keys places"),
+    "donors": (Donors, "points is_continuous"),
     "partition": (Partition, "normals offsets slopes children"),
     "origin": (Origin, "layout groups members guests"),
     "members": (Members, "block group node"),

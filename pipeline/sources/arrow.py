@@ -6,7 +6,7 @@ Values are read from the buffers, because `to_numpy`, `pa.array` and `pa.scalar`
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,20 @@ import pyarrow as pa
 
 from peakscale.algorithms.arrays import Array, Bools, Floats, Ints
 from peakscale.algorithms.errors import InputError
+from peakscale.algorithms.summaries.sketch import SKETCH_WIDTH, sketch
+from peakscale.pipeline.options import MAX_FEATURES
+from peakscale.pipeline.sources.kinds import (
+    BLANK,
+    CATEGORY,
+    DATE,
+    NUMBER,
+    is_time,
+    key_of,
+    kind_of_texts,
+    kind_of_time,
+    parse_dates,
+    ticks_of,
+)
 from peakscale.pipeline.sources.numbers import (
     RoundingGuard,
     as_matrix,
@@ -25,6 +39,7 @@ from peakscale.pipeline.sources.numbers import (
 )
 
 HEAD_ROWS = 1000  # The rows from which vector widths and the contents of columns are judged.
+NAMED_ROWS = 1 << 16  # At a time, in the search for the texts of categories.
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 _SPARK_SPARSE = 0
 
@@ -59,6 +74,24 @@ def is_vector(kind: pa.DataType) -> bool:
     if pa.types.is_struct(kind):
         return sorted(field.name for field in kind) == ["indices", "size", "type", "values"]
     return isinstance(kind, _LISTS) and is_number(kind.value_type)
+
+
+def kind_of(column: pa.Array, may_all_differ: bool) -> str:
+    """What a scalar column holds, given its first rows."""
+    if is_time(column.type):
+        return kind_of_time(column.type)
+    if not is_text(column.type):
+        return BLANK if column.null_count == len(column) else NUMBER
+    return kind_of_texts(column.to_pylist(), pa.types.is_dictionary(column.type), may_all_differ)
+
+
+def is_readable(kind: pa.DataType, held: str) -> bool:
+    """Whether a column of this type can hold a feature of that kind."""
+    if pa.types.is_null(kind) or (is_text(kind) and held in (CATEGORY, DATE)):
+        return True
+    if is_time(kind):
+        return held == kind_of_time(kind)
+    return held in (NUMBER, BLANK) and (is_number(kind) or is_vector(kind))
 
 
 def not_numeric(where: str, name: str, column: pa.Array, first_row: int = 0) -> InputError:
@@ -122,6 +155,26 @@ def to_numbers(column: pa.Array, guard: RoundingGuard | None = None, name: str =
         values = values.astype(float_type(values.dtype))
         values[~valid] = np.nan
     return values
+
+
+def _distinct_texts(column: pa.Array) -> pa.DictionaryArray:
+    return _plain(column).cast(pa.large_string()).dictionary_encode()
+
+
+def _to_floats(
+    column: pa.Array, kind: str, guard: RoundingGuard | None, name: str, locate: Callable[[int], str]
+) -> Array:
+    """A scalar column of any kind."""
+    if kind == CATEGORY and is_text(column.type):
+        texts = _distinct_texts(column)
+        return np.array([*map(key_of, texts.dictionary.to_pylist()), np.nan])[_integers(texts.indices)]
+    if kind == DATE and is_text(column.type):
+        column = parse_dates(_plain(column).cast(pa.string()), lambda row: f"{locate(row)}: {name}")
+    if is_time(column.type):
+        ticks, per_second = ticks_of(column)
+        numbers = to_numbers(ticks).astype(np.float64)
+        return numbers / per_second if per_second >= 1 else numbers * round(1 / per_second)
+    return to_numbers(column, guard, name)
 
 
 def _integers(column: pa.Array) -> Ints:
@@ -197,39 +250,95 @@ def _spark_matrix(vectors: pa.StructArray, width: int) -> Array:
     return matrix
 
 
+def _sketched(vectors: pa.Array, width: int) -> Floats:
+    """Spark's vectors, sparse or dense, or plain lists."""
+    matrix, values = np.full((len(vectors), SKETCH_WIDTH), np.nan, np.float32), vectors
+    sound = vector_lengths(vectors) == width
+    is_sparse = np.zeros(len(vectors), np.bool_)
+    if isinstance(vectors, pa.StructArray):
+        fields = _spark_fields(vectors)
+        values, is_sparse = fields["values"], _integers(fields["type"]) == _SPARK_SPARSE
+        sound &= ~is_sparse | (vector_lengths(fields["indices"]) == vector_lengths(values))
+    sound &= (counts := vector_lengths(values)) >= 0
+    if sound.any():
+        rows = np.repeat(np.arange(sound.sum()), counts[sound])
+        columns = np.arange(len(rows)) - (np.cumsum(counts[sound]) - counts[sound])[rows]
+        if (sound & is_sparse).any():
+            listed = fields["indices"].filter(_mask(sound & is_sparse)).flatten()
+            columns[is_sparse[sound][rows]] = _integers(listed)
+        numbers = to_numbers(values.filter(_mask(sound)).flatten()).astype(np.float64)
+        numbers[(columns < 0) | (columns >= width)] = np.nan
+        matrix[sound] = sketch(rows, columns, numbers, int(sound.sum()))
+    return matrix
+
+
 @dataclass(frozen=True)
 class FeatureColumns:
     """The feature columns: scalars, or one column of vectors."""
 
     columns: tuple[str, ...]
     vector_width: int | None = None
+    kinds: tuple[str, ...] | None = None  # Per column, unless all are numbers.
+
+    @classmethod
+    def of_kinds(cls, columns: tuple[str, ...], kinds: Iterable[str]) -> FeatureColumns:
+        kinds = tuple(kinds)
+        return cls(columns, None, None if set(kinds) == {NUMBER} else kinds)
+
+    @property
+    def all_kinds(self) -> tuple[str, ...]:
+        return self.kinds or (NUMBER,) * len(self.columns)
+
+    def category_names(self, batches: Iterable[pa.RecordBatch], keys: Floats) -> dict[float, str]:
+        wanted = set(keys.tolist())
+        names: dict[float, str] = {}
+        for batch in batches:
+            for column, kind in zip(batch.columns, self.all_kinds, strict=True):
+                if kind == CATEGORY and is_text(column.type):
+                    texts = _distinct_texts(column).dictionary.to_pylist()
+                    names |= {key: text.strip() for text in texts if (key := key_of(text)) in wanted}
+            if len(names) == len(wanted):
+                break
+        return names
 
     @property
     def n_features(self) -> int:
-        return self.vector_width or len(self.columns)
+        return SKETCH_WIDTH if self.sparse_width else self.vector_width or len(self.columns)
+
+    @property
+    def sparse_width(self) -> int | None:
+        """Vectors that are too wide to hold as they are, as hashed terms are, come out as sketches."""
+        return self.vector_width if (self.vector_width or 0) > MAX_FEATURES else None
 
     @property
     def feature_names(self) -> tuple[str, ...] | None:
         return None if self.vector_width else self.columns
 
-    def matrices(self, batches: Iterable[pa.RecordBatch], where: str) -> Iterator[Floats]:
+    def matrices(self, batches: Iterable[pa.RecordBatch], where: str, first_row: int = 0) -> Iterator[Floats]:
         """Decode batches that hold the feature columns, in order."""
         guard = RoundingGuard()
         for batch in batches:
             if batch.num_rows:
-                yield self._matrix(batch, guard)
+                yield self._matrix(batch, guard, where, first_row)
+            first_row += batch.num_rows
         guard.check(where)
 
-    def _matrix(self, batch: pa.RecordBatch, guard: RoundingGuard | None) -> Floats:
+    def _matrix(
+        self, batch: pa.RecordBatch, guard: RoundingGuard | None, where: str = "", first_row: int = 0
+    ) -> Floats:
         if self.vector_width:
             vectors = _plain(batch.column(0))
+            if self.sparse_width:
+                return _sketched(vectors, self.sparse_width)
             if isinstance(vectors, pa.StructArray):
                 return as_matrix(_spark_matrix(vectors, self.vector_width))
             return as_matrix(
                 _list_matrix(vectors, self.vector_width, guard, f'"{self.columns[0]}" at position')
             )
-        named = zip(self.columns, batch.columns, strict=True)
-        columns = [to_numbers(column, guard, f'"{name}"') for name, column in named]
+        columns = [
+            _to_floats(column, kind, guard, f'"{name}"', lambda row: f"{where}, row {first_row + row}")
+            for name, kind, column in zip(self.columns, self.all_kinds, batch.columns, strict=True)
+        ]
         dtype = float_type(*(column.dtype for column in columns))
         return np.ascontiguousarray(np.array(columns, dtype).T)
 
@@ -246,6 +355,8 @@ class FeatureColumns:
                 return (
                     f"{name} has {length} value{'s' * int(length != 1)}; other rows have {self.vector_width}"
                 )
+            if self.sparse_width:
+                return f"{name} {'holds a bad index or value' if any(values) else 'is all zeros'}"
             valid = (
                 np.ones(length) if isinstance(vector, pa.StructArray) else _valid(_plain(vector.flatten()))
             )

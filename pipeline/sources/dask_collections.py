@@ -16,26 +16,37 @@ from peakscale.pipeline.sources.arrow import FeatureColumns
 from peakscale.pipeline.sources.frames import WHERE, FramePiece, find_layout, is_instance, select
 from peakscale.pipeline.sources.numbers import InputTypeError
 from peakscale.pipeline.sources.source import Source
+from peakscale.pipeline.sources.sparse import SparsePiece, as_csr, sparse_source
 
 
-def open_dask_array(data: Any) -> Source:
+def open_dask_array(data: Any, sketched: bool | None = None) -> Source:
     from dask import delayed
     from dask.array.utils import meta_from_array
 
     check_matrix(data.shape, data.dtype, WHERE)
-    if not isinstance(chunk := meta_from_array(data), np.ndarray):
+    chunk = meta_from_array(data)
+    if not (isinstance(chunk, np.ndarray) or hasattr(chunk, "tocsr")):
         raise InputTypeError(
-            f"The chunks of {WHERE} are {type(chunk).__name__}. Sparse and GPU chunks are not "
-            "supported: convert them to NumPy arrays with map_blocks."
+            f"The chunks of {WHERE} are {type(chunk).__name__}, which is not "
+            "supported: convert them to NumPy arrays or SciPy sparse matrices with map_blocks."
         )
     if math.isnan(data.shape[1]):
         raise InputError(f"The number of columns in {WHERE} is unknown. Call .compute_chunk_sizes() on it.")
+    is_sparse = sketched or not isinstance(chunk, np.ndarray)
+    as_piece, arguments = (_sparse_piece, [sketched]) if is_sparse else (_array_piece, [])
     pieces = [
-        delayed(_array_piece, pure=True)(list(blocks), f"chunk {index} of {WHERE}")
+        delayed(as_piece, pure=True)(list(blocks), f"chunk {index} of {WHERE}", *arguments)
         for index, blocks in enumerate(data.to_delayed())
     ]
     n_rows = None if math.isnan(data.shape[0]) else int(data.shape[0])
-    return Source(pieces, n_rows, int(data.shape[1]), None, None)
+    return sparse_source(pieces, n_rows, int(data.shape[1]), sketched if is_sparse else False)
+
+
+def _sparse_piece(blocks: list[Any], where: str, sketched: bool | None) -> SparsePiece:
+    from scipy.sparse import hstack
+
+    matrix = hstack(list(map(as_csr, blocks)), format="csr")
+    return SparsePiece(matrix, 0, matrix.shape[0], where, sketched)
 
 
 def _array_piece(blocks: list[Array], where: str) -> ArrayPiece:
@@ -43,50 +54,69 @@ def _array_piece(blocks: list[Array], where: str) -> ArrayPiece:
     return ArrayPiece(blocks[0] if len(blocks) == 1 else join(blocks, axis=1), where)
 
 
-def _partitions(data: Any) -> list[Any]:
+def partitions_of(data: Any) -> list[Any]:
     # The optimiser may fuse partitions, and the labels would no longer line up with the input's.
     return list(data.to_delayed(optimize_graph=False))
 
 
-def open_dask_frame(data: Any, features: Sequence[str] | None, exact: bool) -> Source:
+def open_dask_frame(
+    data: Any, features: Sequence[str] | None, exact: bool, are_resolved: bool = False
+) -> Source:
     from dask import delayed
 
     labels = list(data.columns)
     check_matrix((math.nan, len(labels)), np.dtype(float), WHERE)
     is_named = all(isinstance(label, str) for label in labels)
-    positions, columns = select(labels, features if is_named or not exact else None, exact)
+    positions, columns = select(labels, features if is_named or not exact else None, exact or are_resolved)
     dtypes = [data.dtypes.iloc[position] for position in positions]
-    for name, dtype in zip(columns, dtypes, strict=True):
-        if is_instance(dtype, "pandas", "StringDtype"):
+    parts = [
+        (part, positions, f"partition {index} of {WHERE}") for index, part in enumerate(partitions_of(data))
+    ]
+    layout: FeatureColumns | None = FeatureColumns(columns)
+    if any(dtype.kind not in "biuf" for dtype in dtypes):
+        found = (delayed(_partition_layout, pure=True)(*part, columns, exact).compute() for part in parts)
+        layout = next(filter(None, found), None)
+    if layout is None:
+        raise InputError(f'There are no rows in {WHERE}, or every value of "{columns[0]}" is null or empty.')
+    pieces = [
+        delayed(_frame_piece, pure=True)(*part, layout.columns, layout.vector_width, layout.kinds)
+        for part in parts
+    ]
+    if not is_named:
+        return Source(pieces, None, layout.n_features, None, None, kinds=layout.kinds)
+    return Source(
+        pieces,
+        None,
+        layout.n_features,
+        columns,
+        layout.feature_names,
+        kinds=layout.kinds,
+        sparse_width=layout.sparse_width,
+    )
+
+
+def _partition_layout(
+    frame: Any, positions: list[int], where: str, columns: tuple[str, ...], exact: bool
+) -> FeatureColumns | None:
+    frame = frame.iloc[:, positions]
+    for name, (_, cells) in zip(columns, frame.head(1).items(), strict=True):
+        if any(isinstance(cell, str) and cell.startswith("[") for cell in cells):
             raise InputError(
                 f'"{name}" in {WHERE} holds text, not numbers. If it held vectors, Dask has turned them into '
                 'text: build the DataFrame under dask.config.set({"dataframe.convert-string": False}).'
             )
-    parts = [
-        (part, positions, f"partition {index} of {WHERE}") for index, part in enumerate(_partitions(data))
-    ]
-    layout: FeatureColumns | None = FeatureColumns(columns)
-    if any(dtype.kind not in "biuf" for dtype in dtypes):
-        found = (delayed(_partition_layout, pure=True)(*part, columns).compute() for part in parts)
-        layout = next(filter(None, found), None)
-    if layout is None:
-        raise InputError(f'There are no rows in {WHERE}, or every value of "{columns[0]}" is null or empty.')
-    pieces = [delayed(_frame_piece, pure=True)(*part, layout.columns, layout.vector_width) for part in parts]
-    if not is_named:
-        return Source(pieces, None, layout.n_features, None, None)
-    return Source(pieces, None, layout.n_features, columns, layout.feature_names)
-
-
-def _partition_layout(
-    frame: Any, positions: list[int], where: str, columns: tuple[str, ...]
-) -> FeatureColumns | None:
-    return find_layout(frame.iloc[:, positions], columns, where)
+    return find_layout(frame, columns, where, exact)
 
 
 def _frame_piece(
-    frame: Any, positions: list[int], where: str, columns: tuple[str, ...], width: int | None
+    frame: Any,
+    positions: list[int],
+    where: str,
+    columns: tuple[str, ...],
+    width: int | None,
+    kinds: tuple[str, ...] | None,
 ) -> FramePiece:
-    return FramePiece(frame.iloc[:, positions], FeatureColumns(columns, width), where)
+    return FramePiece(frame.iloc[:, positions], FeatureColumns(columns, width, kinds), where)
 
 
 def like_input(
@@ -100,7 +130,7 @@ def like_input(
     if not is_instance(data, "dask.array", "Array"):
         from peakscale.pipeline.sources.dask_alignment import aligned_with
 
-        return aligned_with(data, _partitions(data), readers, blank, name)
+        return aligned_with(data, partitions_of(data), readers, blank, name)
 
     import dask.array as da
 

@@ -17,7 +17,7 @@ from peakscale.algorithms.arrays import Floats
 from peakscale.algorithms.errors import InputError
 from peakscale.pipeline.sources import arrow
 from peakscale.pipeline.sources.arrays import ArrayPiece, check_matrix, is_missing, piece_rows, refuse_value
-from peakscale.pipeline.sources.arrow import HEAD_ROWS, FeatureColumns
+from peakscale.pipeline.sources.arrow import HEAD_ROWS, NAMED_ROWS, FeatureColumns
 from peakscale.pipeline.sources.selection import match_features, require_column
 from peakscale.pipeline.sources.source import Source
 
@@ -92,7 +92,7 @@ def _cell(value: Any, where: str) -> float | list[float] | None:
 def batches(
     frame: Any, columns: tuple[str, ...], max_rows: int, where: str, first_row: int = 0
 ) -> Iterator[pa.RecordBatch]:
-    """Convert a frame that holds just the feature columns, a few rows at a time."""
+    """Convert a frame that holds just these columns, a few rows at a time."""
     for start in range(0, len(frame), max_rows):
         if is_instance(frame, "pandas", "DataFrame"):
             named = zip(columns, frame.iloc[start : start + max_rows].items(), strict=True)
@@ -101,18 +101,13 @@ def batches(
         else:
             table = frame.slice(start, max_rows)
             table = table if isinstance(table, pa.Table) else _from_polars(table, where)
-        for name, column in zip(columns, table.columns, strict=True):
-            if column.null_count < len(column) and not (
-                arrow.is_number(column.type) or arrow.is_vector(column.type)
-            ):
-                raise arrow.not_numeric(where, name, column.combine_chunks(), first_row + start)
-        for batch in table.to_batches():
+        for batch in table.combine_chunks().to_batches():
             # A column of nothing but nulls has whatever type the library guessed for it.
             arrays = [pa.nulls(len(c)) if c.null_count == len(c) else c for c in batch.columns]
             yield pa.RecordBatch.from_arrays(arrays, list(columns))
 
 
-def find_layout(frame: Any, columns: tuple[str, ...], where: str) -> FeatureColumns | None:
+def find_layout(frame: Any, columns: tuple[str, ...], where: str, exact: bool) -> FeatureColumns | None:
     """Judge from the first rows whether the features are scalars or vectors. None if no row tells."""
     for batch in batches(frame, columns, HEAD_ROWS, where):
         types = batch.schema.types
@@ -123,8 +118,37 @@ def find_layout(frame: Any, columns: tuple[str, ...], where: str) -> FeatureColu
             width = arrow.usual_width(chunks)
             return FeatureColumns(columns, width) if width else None
         if len(columns) > 1 or not _is_blank(batch.column(0)):
-            return FeatureColumns(columns)
+            heads = (_first_filled(frame, columns, batch, place, where) for place in range(len(columns)))
+            layout = FeatureColumns.of_kinds(columns, (arrow.kind_of(head, exact) for head in heads))
+            _refuse_unreadable(batch, layout, where, 0)
+            return layout
     return None
+
+
+def _first_filled(
+    frame: Any, columns: tuple[str, ...], head: pa.RecordBatch, place: int, where: str
+) -> pa.Array:
+    """A column's first rows that are not all empty."""
+    if not _is_blank(head.column(place)):
+        return head.column(place)
+    later = batches(take_columns(frame, [place]), (columns[place],), HEAD_ROWS, where)
+    return next((batch.column(0) for batch in later if not _is_blank(batch.column(0))), head.column(place))
+
+
+def labels_of(frame: Any) -> list[Any]:
+    return list(frame.column_names if isinstance(frame, pa.Table) else frame.columns)
+
+
+def take_columns(frame: Any, positions: list[int]) -> Any:
+    if isinstance(frame, pa.Table):
+        return frame.select(positions)
+    return (frame.iloc if is_instance(frame, "pandas", "DataFrame") else frame)[:, positions]
+
+
+def _refuse_unreadable(batch: pa.RecordBatch, layout: FeatureColumns, where: str, first_row: int) -> None:
+    for name, kind, column in zip(layout.columns, layout.all_kinds, batch.columns, strict=True):
+        if not arrow.is_readable(column.type, kind):
+            raise arrow.not_numeric(where, name, column, first_row)
 
 
 def _is_blank(column: pa.Array) -> bool:
@@ -145,6 +169,7 @@ class FramePiece:
     def _batches(self, max_rows: int) -> Iterator[pa.RecordBatch]:
         row = self.first_row
         for batch in batches(self.frame, self.layout.columns, max_rows, self.where, row):
+            _refuse_unreadable(batch, self.layout, self.where, row)
             for name, column in zip(self.layout.columns, batch.columns, strict=True):
                 if not _is_blank(column) and arrow.is_vector(column.type) != bool(self.layout.vector_width):
                     raise InputError(
@@ -154,7 +179,10 @@ class FramePiece:
             yield batch
 
     def features(self, max_rows: int) -> Iterator[Floats]:
-        return self.layout.matrices(self._batches(max_rows), self.where)
+        return self.layout.matrices(self._batches(max_rows), self.where, self.first_row)
+
+    def category_names(self, keys: Floats) -> dict[float, str]:
+        return self.layout.category_names(self._batches(NAMED_ROWS), keys)
 
     def describe_fault(self, offset: int, column: int | None) -> str:
         fault = self.layout.describe(arrow.row_at(self._batches(HEAD_ROWS), offset), column)
@@ -170,19 +198,16 @@ class FramePiece:
         return FramePiece, (frame, self.layout, self.where, self.first_row)
 
 
-def open_frame(frame: Any, features: Sequence[str] | None, exact: bool) -> Source:
+def open_frame(frame: Any, features: Sequence[str] | None, exact: bool, are_resolved: bool = False) -> Source:
+    """`exact` says that the features are a fit's, and `are_resolved` only that they are no patterns."""
     is_pandas = is_instance(frame, "pandas", "DataFrame")
-    labels = list(frame.column_names if isinstance(frame, pa.Table) else frame.columns)
+    labels = labels_of(frame)
     check_matrix(frame.shape, np.dtype(float), WHERE)
     is_named = all(isinstance(label, str) for label in labels)
-    positions, columns = select(labels, features if is_named or not exact else None, exact)
+    positions, columns = select(labels, features if is_named or not exact else None, exact or are_resolved)
     if positions != list(range(len(labels))):
-        frame = (
-            frame.select(positions)
-            if isinstance(frame, pa.Table)
-            else (frame.iloc if is_pandas else frame)[:, positions]
-        )
-    layout = find_layout(frame, columns, WHERE)
+        frame = take_columns(frame, positions)
+    layout = find_layout(frame, columns, WHERE, exact)
     if layout is None:
         raise InputError(f'Every value of "{columns[0]}" in {WHERE} is null, NaN or empty.')
     step = piece_rows(layout.n_features)
@@ -193,5 +218,13 @@ def open_frame(frame: Any, features: Sequence[str] | None, exact: bool) -> Sourc
         for start in range(0, len(frame), step)
     ]
     if not is_named:
-        return Source(pieces, len(frame), layout.n_features, None, None)
-    return Source(pieces, len(frame), layout.n_features, columns, layout.feature_names)
+        return Source(pieces, len(frame), layout.n_features, None, None, kinds=layout.kinds)
+    return Source(
+        pieces,
+        len(frame),
+        layout.n_features,
+        columns,
+        layout.feature_names,
+        kinds=layout.kinds,
+        sparse_width=layout.sparse_width,
+    )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,15 +17,19 @@ from peakscale.pipeline.sources.dask_collections import like_input, open_dask_ar
 from peakscale.pipeline.sources.frames import WHERE, is_instance, open_frame
 from peakscale.pipeline.sources.numbers import InputTypeError
 from peakscale.pipeline.sources.source import Source
+from peakscale.pipeline.sources.sparse import is_sparse, open_sparse
 
 __all__ = ["like_input", "open_data", "open_weights"]
 
 
-def open_data(data: Any, features: Sequence[str] | None = None, *, exact: bool = False) -> Source:
+def open_data(
+    data: Any, features: Sequence[str] | None = None, *, exact: bool = False, sketched: bool | None = None
+) -> Source:
     """Open data that is in memory or on Dask. It is never modified.
 
     Every column is a feature, unless `features` holds names or shell patterns. With `exact`, they are
-    the names that a fit resolved, and data without column names is taken by position.
+    the names that a fit resolved, and data without column names is taken by position. `sketched` says whether
+    that fit took sketches of its rows.
     """
     if is_instance(data, "dask.dataframe", "DataFrame"):
         return open_dask_frame(data, features, exact)
@@ -38,18 +41,15 @@ def open_data(data: Any, features: Sequence[str] | None = None, *, exact: bool =
         return open_frame(data, features, exact)
     if is_instance(data, "polars", "LazyFrame"):
         raise InputTypeError("A Polars LazyFrame holds no rows yet. Collect it, or sink it to Parquet.")
-    if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(data):
-        raise InputTypeError(
-            "Sparse input is not supported: dense data is required. Call .toarray(), "
-            "or reduce a wide sparse matrix first, for example with TruncatedSVD."
-        )
     if isinstance(data, str | os.PathLike):
         raise InputTypeError("The data is a path or text, not a table. To cluster files, use peakscale.fit.")
     if features is not None and not exact:
         raise InputError(f"Features were chosen by name, but a {type(data).__name__} has no named columns.")
 
     if is_instance(data, "dask.array", "Array"):
-        return open_dask_array(data)
+        return open_dask_array(data, sketched)
+    if is_sparse(data) or (sketched and isinstance(data, np.ndarray)):
+        return open_sparse(data, WHERE, sketched)
     if is_instance(data, "dask.dataframe", "Series"):
         return _vectors_only(open_dask_frame(data.to_frame(_name(data)), None, False))
     if is_instance(data, "pandas", "Series") or is_instance(data, "polars", "Series"):

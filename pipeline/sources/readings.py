@@ -7,8 +7,11 @@ and before earlier work is resumed, the pieces are read again and must give the 
 from __future__ import annotations
 
 import re
+import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +22,7 @@ import xxhash
 from peakscale.algorithms.arrays import Floats
 from peakscale.algorithms.errors import InputError
 from peakscale.pipeline.runtime.columns import Each
+from peakscale.pipeline.runtime.executor import is_dask
 from peakscale.pipeline.runtime.job import Job, digest
 from peakscale.pipeline.sources.source import Piece, Source
 from peakscale.pipeline.storage.store import Store
@@ -78,6 +82,10 @@ class WatchedPiece:
     def describe_fault(self, offset: int, column: int | None) -> str:
         return self.piece.describe_fault(offset, column)
 
+    def category_names(self, keys: Floats) -> dict[float, str]:
+        """It needs no record: each key is a hash of its text, and the keys are among the features."""
+        return self.piece.category_names(keys)
+
     def _recorded(self, columns: str, max_rows: int) -> Iterator[Any]:
         hasher, n_rows = xxhash.xxh3_128(), 0
         for batch in getattr(self.piece, columns)(max_rows):
@@ -94,9 +102,26 @@ def watched(job: Job, source: Source) -> Source:
     """The source to read in `job`, once any work that it resumes is shown to be of the same rows."""
     assert job.store is not None
     _read_again(job, source, _readings(job.store))
-    pieces = [WatchedPiece(piece, number, job.store) for number, piece in enumerate(_all_pieces(source))]
+    pieces = [_watch(piece, number, job.store) for number, piece in enumerate(_all_pieces(source))]
     weights = source.weights and replace(source.weights, pieces=pieces[len(source.pieces) :])
     return replace(source, pieces=pieces[: len(source.pieces)], weights=weights)
+
+
+def _watch(piece: Any, number: int, store: Store) -> Any:
+    if not is_dask(piece):
+        return WatchedPiece(piece, number, store)
+    from dask import delayed
+
+    return delayed(partial(WatchedPiece, number=number, store=store), f"watch-{uuid.uuid4().hex}")(piece)
+
+
+def content_digest(source: Source) -> str:
+    """Of an input that is in memory, which has no size or date to go by."""
+    hasher = xxhash.xxh3_128()
+    for piece in source.pieces:
+        for batch in chain(piece.features(_BATCH_VALUES // source.n_features), piece.carried(1 << 16)):
+            _add(hasher, batch)
+    return hasher.hexdigest()
 
 
 def _all_pieces(source: Source) -> list[Any]:
@@ -135,7 +160,8 @@ def _read_again(job: Job, source: Source, readings: list[Reading]) -> None:
         # With no store, so that no later attempt takes this check as done.
         same = Job(job.executor, None, job.progress).map(_reads_alike, Each(pieces), Each(readings)).gather()
     if not same.all():
-        name = pieces[int(np.argmin(same))].name
+        piece = pieces[int(np.argmin(same))]
+        name = "the data" if is_dask(piece) else piece.name
         raise InputChangedError(f"{name} changed while the job ran. Run again once it is complete.")
 
 

@@ -31,6 +31,9 @@ class Piece(Protocol):
         For example: 'part-0007.parquet, row 1204: "vector" has 383 values; other rows have 384'.
         """
 
+    def category_names(self, keys: Floats) -> dict[float, str]:
+        """The texts of those of these keys that it holds. Called only if the source has categories."""
+
     def carried(self, max_rows: int) -> Iterator[pa.RecordBatch]:
         """Yield the id and kept columns, in input order. Called only if the source has some."""
 
@@ -51,4 +54,6 @@ class Source:
     paths: tuple[str, ...] = ()  # The inputs as given, made absolute: they open the same files again.
     table: dict[str, Any] | None = None  # The format and version of a Delta or Iceberg table.
     sorted_columns: bool = False  # The features are in neither the order named nor the files' order.
+    kinds: tuple[str, ...] | None = None  # Per feature, if any is a date or a category: see `kinds`.
+    sparse_width: int | None = None  # The columns of sparse rows, if the features are their sketches.
     weights: Source | None = None  # The same rows' weights, as an input of one feature.

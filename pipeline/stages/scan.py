@@ -5,20 +5,20 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
 from peakscale.algorithms.arrays import Array, Floats, Ints, RowIds
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.geometry.sampling import stratified_positions
-from peakscale.algorithms.geometry.scaling import ColumnSums, Fences, column_units, find_fences, sum_columns
-from peakscale.algorithms.geometry.space import Space, fault_in, survey, working_width
+from peakscale.algorithms.geometry.space import Space, fault_in, ranges_of, survey, survey_gaps, working_width
 from peakscale.algorithms.records import Held
 from peakscale.pipeline.options import MAX_FEATURES, Settings
-from peakscale.pipeline.runtime.columns import Column, Each, part_numbers
+from peakscale.pipeline.runtime.columns import Column, Deferred, Each, load, part_numbers
 from peakscale.pipeline.runtime.job import Job
 from peakscale.pipeline.sources.files.guessing import axis_of
+from peakscale.pipeline.sources.kinds import CATEGORY
 from peakscale.pipeline.sources.source import Piece, Source
 
 BLOCK_VALUES = 1 << 23
@@ -63,6 +63,14 @@ class Blocks:
         return int(self.values.sizes().sum())
 
 
+class RowSample(NamedTuple, Generic[Held]):
+    """Some of each block's rows, as the input has them."""
+
+    places: Held  # Among the block's usable rows.
+    cells: Held
+    weights: Held
+
+
 class _Survey(NamedTuple, Generic[Held]):
     """What is small about a block."""
 
@@ -97,6 +105,13 @@ def refuse_shape(source: Source, settings: Settings) -> None:
         raise InputError("the input has no rows.")
     if source.n_features > MAX_FEATURES:
         raise InputError(f"the input has {source.n_features:,} features, and the limit is {MAX_FEATURES:,}.")
+    if settings.metric != "euclidean" and source.feature_names and CATEGORY in (source.kinds or ()):
+        name = source.feature_names[list(source.kinds or ()).index(CATEGORY)]
+        raise InputError(f'"{name}" holds categories, which the {settings.metric} metric cannot measure.')
+    if source.sparse_width and settings.scale not in ("auto", "none"):
+        raise InputError(
+            f"scale={settings.scale} does not apply to wide sparse rows. Scale their columns first."
+        )
     if settings.metric == "haversine" and source.n_features != 2:
         raise InputError(
             f"the haversine metric takes two features, latitude and longitude, not {source.n_features}."
@@ -111,12 +126,15 @@ def refuse_shape(source: Source, settings: Settings) -> None:
 
 def scan(job: Job, source: Source, settings: Settings) -> Blocks:
     refuse_shape(source, settings)
-    # Only files can skip rows, and only they have a fingerprint.
-    advice = ", or pass --invalid-rows skip to leave such rows unlabelled" if source.fingerprint else ""
-    skip = settings.invalid_rows == "skip"
+    spelling = "--invalid-rows {}" if source.paths else 'invalid_rows="{}"'
+    advice = f", or pass {spelling.format('skip')} to leave such rows unlabelled"
+    if settings.metric == "euclidean" and not source.sparse_width:
+        advice += f" or {spelling.format('impute')} to cluster them on what they have"
     numbers = part_numbers(len(source.pieces))
     rows = block_rows(source.n_features)
-    parts = job.map(_scan_piece, Each(source.pieces), numbers, rows, settings.metric, skip, advice)
+    parts = job.map(
+        _scan_piece, Each(source.pieces), numbers, rows, settings.metric, settings.invalid_rows, advice
+    )
     if len(parts) == 0:
         raise InputError("the input has no rows.")
     scanned: _Scanned[Column] = parts.split(_Scanned)
@@ -130,13 +148,16 @@ def scan(job: Job, source: Source, settings: Settings) -> Blocks:
 
 
 def _scan_piece(
-    piece: Piece, number: int, max_rows: int, metric: str, skip: bool, advice: str
+    piece: Piece, number: int, max_rows: int, metric: str, invalid_rows: str, advice: str
 ) -> Iterator[_Scanned[Array]]:
     offset = 0
     for values in piece.features(max_rows):
         usable, low, high = survey(values, metric)
+        if invalid_rows == "impute" and metric == "euclidean" and not usable.all():
+            values, usable = survey_gaps(values)
+            low, high = ranges_of(values)
         if not usable.all():
-            if not skip:
+            if invalid_rows == "error":
                 row = int(np.argmin(usable))
                 column, rule = fault_in(values[row], metric)
                 raise InputError(
@@ -148,27 +169,61 @@ def _scan_piece(
         offset += len(usable)
 
 
+@dataclass
+class _Padded(Deferred):
+    """A block's values, with a blank for each row that was skipped. It is made when it is read."""
+
+    values: Any
+    usable: Any
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.usable.shape[0], *self.values.shape[1:])
+
+    def load(self) -> Array:
+        full = np.full(self.shape, {"f": np.nan, "b": True}.get(self.dtype.kind, -1), self.dtype)
+        full[load(self.usable)] = load(self.values)
+        return full
+
+
+def padded(values: Column, layout: Layout) -> Column:
+    """A value per usable row as one per input row."""
+    parts = [_Padded(*part) for part in zip(values.parts, layout.usable.parts, strict=True)]
+    return Column(parts, values.key, values.hold)
+
+
 def sample_rows(job: Job, blocks: Blocks, size: int, seed: int) -> Floats:
     """The same rows, however the input is split."""
     starts = starts_of(blocks.values.sizes())
     positions = stratified_positions(int(starts[-1]), size, seed)
     offsets = Each(places_by_part(positions, starts))
-    return job.map(_take_rows, blocks.values, offsets).gather()
+    return job.map(take_rows, blocks.values, offsets).gather()
 
 
-def _take_rows(values: Floats, offsets: Ints) -> Floats:
+def keep_sample(job: Job, blocks: Blocks, size: int, seed: int) -> RowSample[Column]:
+    """As `sample_rows`, but the rows stay with their blocks."""
+    starts = starts_of(blocks.values.sizes())
+    offsets = Each(places_by_part(stratified_positions(int(starts[-1]), size, seed), starts))
+    return job.map(_keep_rows, blocks.values, blocks.weights, offsets).split(RowSample)
+
+
+def _keep_rows(values: Floats, weights: Floats | None, offsets: Ints) -> RowSample[Array]:
+    if weights is None:
+        return RowSample(offsets, take_rows(values, offsets), np.ones(len(offsets)))
+    places = np.flatnonzero(weights > 0)[offsets]
+    return RowSample(places, take_rows(values, offsets), weights[places])
+
+
+def take_rows(values: Floats, offsets: Ints) -> Floats:
     return np.take(values, offsets, axis=0)
 
 
 def fit_space(job: Job, blocks: Blocks, settings: Settings) -> Space:
+    """For rows that are taken as they are, with no scaling."""
     sample = sample_rows(job, blocks, SPACE_SAMPLE_ROWS, settings.seed)
     units = np.ones(working_width(len(blocks.low), settings.metric))
-    if settings.scale != "none":
-        fences = find_fences(sample, blocks.low, blocks.high)
-        sums = job.map(_sum_columns, blocks.values, blocks.weights, fences).gather_as(ColumnSums)
-        units = column_units(settings.scale, sums, fences, sample)
     return Space.around(sample, settings.metric, units, blocks.low, blocks.high)
-
-
-def _sum_columns(values: Floats, weights: Floats | None, fences: Fences) -> ColumnSums:
-    return sum_columns(values, None if weights is None else weights[weights > 0], fences)

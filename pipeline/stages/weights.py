@@ -10,11 +10,12 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Array, Bools, Floats, RowIds
 from peakscale.algorithms.errors import InputError
-from peakscale.algorithms.geometry.space import survey
+from peakscale.algorithms.geometry.space import ranges_of
 from peakscale.algorithms.records import Held
 from peakscale.pipeline.runtime.columns import Column, Each
 from peakscale.pipeline.runtime.job import Job, Outgoing
 from peakscale.pipeline.runtime.shuffle import Received
+from peakscale.pipeline.sources.kinds import BLANK
 from peakscale.pipeline.sources.source import Piece, Source
 from peakscale.pipeline.stages.scan import BLOCK_ROWS, Blocks, starts_of
 
@@ -37,6 +38,8 @@ def weigh(job: Job, blocks: Blocks, source: Source) -> Blocks:
     """The blocks with a weight for each row, from `source`'s one feature."""
     if source.n_features != 1:
         raise InputError(f"the weights must be one number per row, not {source.n_features}.")
+    if source.kinds and source.columns and source.kinds[0] != BLANK:
+        raise InputError(f'the weights must be numbers, and "{source.columns[0]}" holds a {source.kinds[0]}.')
     read, starts = job.map(_read, Each(source.pieces)), blocks.layout.starts
     if (count := int(read.sizes().sum())) != starts[-1]:
         raise InputError(f"sample_weight has {count:,} values for {starts[-1]:,} rows.")
@@ -79,4 +82,4 @@ def _keep_usable(received: Received, usable: Bools) -> _Weighed[Array]:
 
 def _set_guests_apart(values: Floats, weights: Floats) -> _Parted[Array]:
     fitted = values[weights > 0]
-    return _Parted(fitted, values[weights == 0], *survey(fitted, "euclidean")[1:])
+    return _Parted(fitted, values[weights == 0], *ranges_of(fitted))

@@ -160,7 +160,7 @@ def test_coordinates_are_found_by_name_and_never_swapped(tmp_path):
 
 def test_a_dominant_column_is_named(tmp_path):
     path = write_table(tmp_path / "rows.parquet", POINTS * [1, 1000, 1])
-    assert '"x1" makes up 100% of the distances' in repr(peakscale.fit(path, tmp_path / "raw"))
+    assert '"x1" makes up 100% of the distances' in repr(peakscale.fit(path, tmp_path / "raw", scale="none"))
     assert peakscale.fit(path, tmp_path / "scaled", scale="standard").summary["dominant_feature"] is None
 
 

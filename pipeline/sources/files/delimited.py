@@ -24,7 +24,7 @@ from peakscale.pipeline.sources.files.header import (
     read_header,
     split_lines,
 )
-from peakscale.pipeline.sources.files.numerals import decimal_mark, parse_numbers
+from peakscale.pipeline.sources.files.numerals import decimal_mark, parse_numbers, without_missing
 from peakscale.pipeline.sources.files.partitions import PLAIN_INTEGER
 from peakscale.pipeline.storage.inputs import InputFile
 
@@ -39,6 +39,7 @@ class TextTable:
     names: tuple[str, ...]
     is_padded: bool
     as_numbers: bool = False
+    worded: tuple[str, ...] = ()  # Features that stay text even so: categories and dates.
 
     @property
     def schema(self) -> pa.Schema:
@@ -56,7 +57,8 @@ class TextTable:
             cells = block.select([positions[name] for name in columns])
             named = {name: self._decode(name, cells.column(i), start) for i, name in enumerate(columns)}
             if self.as_numbers:
-                decimal = decimal or decimal_mark(named, self.delimiter, self.locate)
+                numerals = {name: texts for name, texts in named.items() if name not in self.worded}
+                decimal = decimal or decimal_mark(numerals, self.delimiter, self.locate)
                 named = {name: self._parse(name, texts, start, decimal) for name, texts in named.items()}
             if named:  # A batch of no columns would forget its length.
                 cells = pa.RecordBatch.from_arrays(list(named.values()), list(named))
@@ -74,6 +76,8 @@ class TextTable:
             ) from None
 
     def _parse(self, name: str, texts: pa.Array, start: int, decimal: str) -> pa.Array:
+        if name in self.worded:
+            return without_missing(texts)
         return parse_numbers(texts, decimal, lambda row: f'{self.locate(start + row)}: "{name}"')
 
     def _filled_blocks(self) -> Iterator[pa.RecordBatch]:

@@ -10,13 +10,17 @@ from collections.abc import Collection, Sequence
 from enum import Enum, auto
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from peakscale.algorithms.arrays import Floats
+from peakscale.algorithms.codes import is_code
 from peakscale.algorithms.errors import InputError
 from peakscale.pipeline.sources import arrow
 from peakscale.pipeline.sources.arrow import HEAD_ROWS
 from peakscale.pipeline.sources.files.catalog import Catalog
 from peakscale.pipeline.sources.files.numerals import is_missing_cell, read_number
+from peakscale.pipeline.sources.kinds import DRESSED_NUMBER, NUMBER, is_time, kind_of_texts
 from peakscale.pipeline.sources.selection import natural_key, pattern_matches, quoted
 
 # Names that say outright that a column is no measurement, and words that only hint at it.
@@ -26,9 +30,13 @@ _NOT_A_FEATURE = re.compile(
 )
 _HINTS = re.compile(
     r"(.*_)?(id|index|key|code|label|class|target|cluster|category|group|truth|outcome|pred|prediction|"
-    r"token|mask|zip|fold|split)(e?s)?\d*(_.*)?|y_(true|train|test)|level_0"
+    r"token|mask|zip|fold|split)(e?s)?\d*(_.*)?|.*_(no|nr|number)|(zip|post)code|"
+    r"y_(true|train|test)|level_0"
 )
-_DRESSED_NUMBER = re.compile(r"([A-Z]{3}\s)?\W{0,4}\d[\d\s.,'\u2019]*(\W{0,4}|\s?[^\W\d]{1,3})")
+_PLACE = re.compile(r"(.*_)?(lat|latitude|lon|lng|long|longitude)(_deg|_degrees)?")
+STUDIED_ROWS = 10_000
+MOST_STUDIED_COLUMNS = 100
+SEARCHED_ROWS = 1_000_000  # For a second value in a column: a sorted one starts with many of the same.
 
 
 class Content(Enum):
@@ -38,13 +46,15 @@ class Content(Enum):
     WHOLE_NUMBERS = auto()  # Counts, or just as well ids and class codes.
     VECTORS = auto()
     NUMERIC_TEXT = auto()  # Such as "$1,200": it must not drop out of the features unnoticed.
+    CATEGORIES_OR_DATES = auto()
     OTHER = auto()
 
 
 def guess_features(catalog: Catalog, carried: Collection[str]) -> tuple[str, ...]:
     """Return the features if they are beyond doubt; otherwise stop with a `--features` to paste."""
     contents = _contents(catalog, carried)
-    numeric = sorted((name for name, held in contents.items() if held is not Content.OTHER), key=natural_key)
+    unnumbered = (Content.OTHER, Content.CATEGORIES_OR_DATES)
+    numeric = sorted((name for name, held in contents.items() if held not in unnumbered), key=natural_key)
     if not numeric:
         raise InputError(
             f"There is no numeric column to cluster on in {catalog.where}, ids and kept columns aside. "
@@ -59,7 +69,8 @@ def guess_features(catalog: Catalog, carried: Collection[str]) -> tuple[str, ...
     if likely and likely == candidates:
         return tuple(likely)
 
-    proposal = likely or usable or candidates or numeric
+    proposal = vectors[:1] or _numbered_family(usable, fractions) or _measurements(catalog, usable, contents)
+    proposal = proposal or usable or candidates or numeric
     others = sorted(set(numeric) - set(proposal), key=natural_key)
     lines = [
         f"It is not clear which columns of {catalog.where} are features, and which are ids or labels. "
@@ -68,7 +79,52 @@ def guess_features(catalog: Catalog, carried: Collection[str]) -> tuple[str, ...
     ]
     lines += [f"That leaves out {quoted(others)}."] if others else []
     lines += [f"Numbers are stored as text, or with units, in {quoted(texts)}."] if texts else []
+    if worded := [name for name in catalog.names if contents.get(name) is Content.CATEGORIES_OR_DATES]:
+        lines.append(f"Categories and dates can be named too: {quoted(worded)}.")
     raise InputError("\n".join(lines))
+
+
+def _measurements(catalog: Catalog, names: list[str], contents: dict[str, Content]) -> list[str]:
+    """These columns, but for those that are constant, count the rows or hold codes."""
+    if not 0 < len(names) <= MOST_STUDIED_COLUMNS:
+        return names
+    head = _head(catalog, names, STUDIED_ROWS)
+    numbers = {name: _as_floats(head[name]) for name in names}
+    suspects = [name for name in names if _is_constant(numbers[name])]
+    constant = {name for name in suspects if not _varies_later(catalog, name)}
+
+    def holds_codes(name: str) -> bool:
+        cells = numbers[name]
+        others = [numbers[other] for other in names if other != name and len(numbers[other]) == len(cells)]
+        if contents[name] is Content.WHOLE_NUMBERS and len(name) > 5 and name.lower().endswith("id"):
+            return len(np.unique(cells)) == len(cells)  # Such as "geonameid", and unlike "liquid".
+        return contents[name] is Content.WHOLE_NUMBERS and is_code(
+            cells, np.reshape(others, (len(others), len(cells))).T
+        )
+
+    return [name for name in names if name not in constant and not holds_codes(name)]
+
+
+def _as_floats(values: list[Any]) -> Floats:
+    numbers = np.array([read_number(value) if isinstance(value, str) else value for value in values], float)
+    return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
+def _is_constant(numbers: Floats) -> bool:
+    return len(np.unique(numbers[~np.isnan(numbers)])) < 2
+
+
+def _varies_later(catalog: Catalog, name: str) -> bool:
+    """Also true if the input is too long to tell."""
+    seen, n_rows = np.empty(0), 0
+    for table, span in zip(catalog.tables, catalog.spans.values(), strict=True):
+        is_there = name in table.schema.names or name in span.partition
+        for batch in span.batches([name], STUDIED_ROWS) if is_there else ():
+            seen = np.union1d(seen, _as_floats(list(set(_listed(batch.column(0))))))
+            n_rows += batch.num_rows
+            if not _is_constant(seen) or n_rows > SEARCHED_ROWS:
+                return True
+    return False
 
 
 def guess_coordinates(catalog: Catalog, carried: Collection[str]) -> tuple[str, ...]:
@@ -91,6 +147,13 @@ def axis_of(name: str) -> str | None:
     if words & {"lat", "latitude"}:
         return "latitude"
     return "longitude" if words & {"lon", "lng", "long", "longitude"} else None
+
+
+def place_columns(names: Sequence[str] | None) -> list[int]:
+    """Where the latitude and the longitude are, if there is one of each and no more."""
+    axes = [axis_of(name) if _PLACE.fullmatch(_words(name)) else None for name in names or ()]
+    pair = ("latitude", "longitude")
+    return [axes.index(axis) for axis in pair] if all(axes.count(axis) == 1 for axis in pair) else []
 
 
 def _words(name: str) -> str:
@@ -130,6 +193,8 @@ def _contents(catalog: Catalog, carried: Collection[str]) -> dict[str, Content]:
     for name in (name for name in catalog.names if name not in excluded):
         types = catalog.types(name)
         contents[name] = Content.VECTORS if any(map(arrow.is_vector, types)) else Content.OTHER
+        if any(map(is_time, types)):
+            contents[name] = Content.CATEGORIES_OR_DATES
         if contents[name] is Content.OTHER and any(arrow.is_number(t) or arrow.is_text(t) for t in types):
             scalars.append(name)
     for name, values in _head(catalog, scalars).items():
@@ -137,11 +202,11 @@ def _contents(catalog: Catalog, carried: Collection[str]) -> dict[str, Content]:
     return contents
 
 
-def _head(catalog: Catalog, names: list[str]) -> dict[str, list[Any]]:
+def _head(catalog: Catalog, names: list[str], n_rows: int = HEAD_ROWS) -> dict[str, list[Any]]:
     """Each column's first values, from the files that have it."""
     head: dict[str, list[Any]] = {name: [] for name in names}
     for table, span in zip(catalog.tables, catalog.spans.values(), strict=True):
-        if not (short := [name for name in names if len(head[name]) < HEAD_ROWS]):
+        if not (short := [name for name in names if len(head[name]) < n_rows]):
             break
         counts = Counter([*table.schema.names, *span.partition])
         if present := [name for name in short if counts[name]]:
@@ -149,8 +214,8 @@ def _head(catalog: Catalog, names: list[str]) -> dict[str, list[Any]]:
                 catalog.require([name])
             for batch in span.batches(present, HEAD_ROWS):
                 for name, column in zip(present, batch.columns, strict=True):
-                    head[name] += _listed(column.slice(0, HEAD_ROWS - len(head[name])))
-                if all(len(head[name]) == HEAD_ROWS for name in present):
+                    head[name] += _listed(column.slice(0, n_rows - len(head[name])))
+                if all(len(head[name]) == n_rows for name in present):
                     break
     return head
 
@@ -167,11 +232,10 @@ def _content(values: list[Any], is_typed: bool) -> Content:
         parsed = list(map(read_number, texts))
         read = [number for number in parsed if number is not None]
         dressed = [text for text, number in zip(texts, parsed, strict=True) if number is None]
-        n_numeric = (
-            len(numbers) + len(read) + sum(bool(_DRESSED_NUMBER.fullmatch(t.strip())) for t in dressed)
-        )
+        n_numeric = len(numbers) + len(read) + sum(bool(DRESSED_NUMBER.fullmatch(t.strip())) for t in dressed)
         if 10 * n_numeric < len(texts):
-            return Content.OTHER
+            is_feature = kind_of_texts(texts, is_declared=False, may_all_differ=False) != NUMBER
+            return Content.CATEGORIES_OR_DATES if is_feature else Content.OTHER
         if is_typed or 2 * len(read) <= len(texts):
             return Content.NUMERIC_TEXT
         numbers += read

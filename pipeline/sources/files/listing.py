@@ -18,11 +18,12 @@ from peakscale.pipeline.storage.credentials import without_credentials
 from peakscale.pipeline.storage.filesystems import Details, FileSystem
 from peakscale.pipeline.storage.inputs import InputFile, reading
 
-PARQUET, TEXT, NPY = "Parquet", "CSV", "NumPy"
+PARQUET, TEXT, NPY, NPZ = "Parquet", "CSV", "NumPy", "sparse"
 _FORMATS = {
     PARQUET: r"\.(parquet|parq|pq|pqt)(\.(gz|gzip|snappy|zst|zstd|lz4|br|brotli))?$",
     TEXT: r"\.(csv|tsv|tab)(\.(gz|bz2|zst|lz4))?$",
     NPY: r"\.npy$",
+    NPZ: r"\.npz$",
 }
 _WEB = ("http://", "https://")  # A server has pages, not folders.
 _WILDCARD = re.compile(r"[*?[]")
@@ -153,7 +154,9 @@ def _data_files(store: FileSystem, path: str, shown: str) -> list[tuple[str, Inp
             elif name.lower().endswith(".txt"):
                 files.append((TEXT, file))
     if not files:
-        raise InputError(f"{shown} {'matches' if is_glob else 'holds'} no Parquet, CSV, TSV or .npy files.")
+        raise InputError(
+            f"{shown} {'matches' if is_glob else 'holds'} no Parquet, CSV, TSV, .npy or .npz files."
+        )
     return files
 
 
@@ -171,7 +174,7 @@ def _format_by_content(file: InputFile) -> str:
         return PARQUET
     if file.location.lower().endswith(".txt"):
         return TEXT
-    raise InputError(f"{file.name} is not a Parquet, .csv, .tsv or .npy file. Save it as one of those.")
+    raise InputError(f"{file.name} is not a Parquet, .csv, .tsv, .npy or .npz file. Save it as one of those.")
 
 
 def _refuse_table_formats(file: InputFile, checked: set[str]) -> None:

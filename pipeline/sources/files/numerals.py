@@ -20,6 +20,13 @@ def is_missing_cell(text: str | None) -> bool:
     return text is None or text.strip().lower() in _MISSING
 
 
+def without_missing(texts: pa.Array) -> pa.Array:
+    """Texts, with null for a cell that says that it is missing."""
+    pattern = rf"^\s*({'|'.join(map(re.escape, sorted(_MISSING)))})\s*$"
+    is_missing = pc.match_substring_regex(texts, pattern, ignore_case=True)
+    return pc.if_else(is_missing, pa.nulls(len(texts), texts.type), texts)
+
+
 def read_number(text: str, decimal: str = ".,") -> float | None:
     """The value of a cell, or None if it is not a plain number with one of these decimal marks."""
     text = text.strip().lower().replace("\N{MINUS SIGN}", "-")

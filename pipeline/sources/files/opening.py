@@ -19,14 +19,25 @@ from peakscale.pipeline.sources.files import parquet
 from peakscale.pipeline.sources.files.catalog import Catalog
 from peakscale.pipeline.sources.files.delimited import TextTable, integer_columns
 from peakscale.pipeline.sources.files.guessing import guess_coordinates, guess_features
-from peakscale.pipeline.sources.files.listing import NPY, list_files
+from peakscale.pipeline.sources.files.listing import NPY, NPZ, list_files
+from peakscale.pipeline.sources.files.numerals import without_missing
 from peakscale.pipeline.sources.files.tables import TablePiece, common_type
+from peakscale.pipeline.sources.kinds import (
+    BLANK,
+    CATEGORY,
+    DATE,
+    NUMBER,
+    is_time,
+    kind_of_texts,
+    kind_of_time,
+)
 from peakscale.pipeline.sources.numbers import PIECE_ROWS
 from peakscale.pipeline.sources.selection import (
     match_features,
     output_names,
 )
 from peakscale.pipeline.sources.source import Source
+from peakscale.pipeline.sources.sparse import open_npz
 
 _MOST_PIECE_VALUES = 1 << 24  # 64 MB of float32.
 _FEWEST_PIECE_VALUES = 1 << 19
@@ -44,7 +55,7 @@ def open_files(
     exact: bool = False,
     geographic: bool = False,
 ) -> Source:
-    """Open Parquet, CSV or .npy files, folders and globs.
+    """Open Parquet, CSV, .npy or .npz files, folders and globs.
 
     `features` holds names or shell patterns; with `exact`, the names that a fit resolved, in its order.
     `reserved` holds the output's own column names, which the `id` and `keep` columns must not take.
@@ -52,7 +63,7 @@ def open_files(
     """
     listing = list_files([os.fspath(path) for path in inputs], storage_options)
     carried = tuple(dict.fromkeys([*([] if id is None else [id]), *keep]))
-    if listing.format != NPY:
+    if listing.format not in (NPY, NPZ):
         catalog = Catalog(listing)
         if geographic and features is None:
             features, exact = guess_coordinates(catalog, carried), True
@@ -62,7 +73,7 @@ def open_files(
             f"{listing.files[0].name} has no named columns: leave out --features, --id and --keep."
         )
     else:
-        source = open_npy(listing.files)
+        source = (open_npy if listing.format == NPY else open_npz)(listing.files)
     versions = [(file.location, file.size, file.version) for file in listing.files]
     return replace(
         source,
@@ -86,7 +97,7 @@ def _open_tables(
     else:
         columns = match_features(features, catalog.names, carried, catalog.where, exact)
     catalog.require(columns)
-    layout = _layout(catalog, columns)
+    layout = _layout(catalog, columns, exact)
     names = output_names(carried, reserved)
     schema = (
         pa.schema(zip(names.values(), _carried_types(catalog, carried), strict=True)) if carried else None
@@ -103,22 +114,53 @@ def _open_tables(
             spans = tuple(replace(catalog.spans[rows.file.location], rows=rows) for rows in groups)
             pieces.append(TablePiece(spans, spans, layout, carried, schema, converts))
     else:
+        worded = tuple(
+            name for name, kind in zip(columns, layout.all_kinds, strict=True) if kind in (CATEGORY, DATE)
+        )
         for table, span in zip(catalog.tables, catalog.spans.values(), strict=True):
-            numbers = replace(span, rows=replace(table, as_numbers=True))
+            numbers = replace(span, rows=replace(table, as_numbers=True, worded=worded))
             pieces.append(TablePiece((numbers,), (span,), layout, carried, schema, bool(carried)))
     renamed = {name: new for name, new in names.items() if new != name}
     source = Source(pieces, n_rows, layout.n_features, columns, layout.feature_names, schema, renamed=renamed)
     in_files = sorted(columns, key={name: place for place, name in enumerate(catalog.names)}.__getitem__)
-    return replace(source, sorted_columns=list(columns) not in (in_files, list(features or ())))
+    return replace(
+        source,
+        kinds=layout.kinds,
+        sparse_width=layout.sparse_width,
+        sorted_columns=list(columns) not in (in_files, list(features or ())),
+    )
 
 
-def _layout(catalog: Catalog, columns: tuple[str, ...]) -> FeatureColumns:
-    vectors = []
+def _kinds(catalog: Catalog, columns: tuple[str, ...], exact: bool) -> dict[str, str]:
+    """Text is judged by its first cells that are not empty, and all else by its type."""
+    kinds, texts = {}, {}
+    for name in columns:
+        types = [kind for kind in catalog.types(name) if not pa.types.is_null(kind)]
+        times = [kind_of_time(kind) for kind in types if is_time(kind)]
+        kinds[name] = times[0] if times else NUMBER if types else BLANK
+        if types and all(map(arrow.is_text, types)):
+            texts[name] = any(map(pa.types.is_dictionary, types))
+    for span in catalog.spans.values():
+        for batch in span.batches(list(texts), HEAD_ROWS) if texts else ():
+            for name in list(texts):
+                cells = batch.column(name)
+                if not catalog.is_parquet and name not in span.partition:
+                    cells = without_missing(cells)
+                kinds[name] = kind_of_texts(cells.to_pylist(), texts[name], exact)
+                if kinds[name] != BLANK:
+                    del texts[name]
+            if not texts:
+                break
+    return kinds
+
+
+def _layout(catalog: Catalog, columns: tuple[str, ...], exact: bool) -> FeatureColumns:
+    vectors, kinds = [], _kinds(catalog, columns, exact)
     for name in columns:
         types = catalog.types(name)
         for kind, span in types.items():
             is_cell = isinstance(span.rows, TextTable) and name not in span.partition
-            if not (is_cell or arrow.is_number(kind) or arrow.is_vector(kind)):
+            if not (is_cell or arrow.is_readable(kind, kinds[name])):
                 raise arrow.not_numeric(
                     span.rows.file.name, name, next(span.batches([name], HEAD_ROWS)).column(0)
                 )
@@ -132,7 +174,7 @@ def _layout(catalog: Catalog, columns: tuple[str, ...]) -> FeatureColumns:
         if True in shapes:
             vectors.append(name)
     if not arrow.lone_vector(columns, vectors):
-        return FeatureColumns(columns)
+        return FeatureColumns.of_kinds(columns, kinds.values())
     width = arrow.usual_width(catalog.chunks(columns[0]))
     if width is None:
         raise InputError(f'Every vector in "{columns[0]}" of {catalog.where} is null or empty.')

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from peakscale.algorithms.arrays import Floats
 from peakscale.algorithms.errors import InputError
-from peakscale.pipeline.sources.arrow import HEAD_ROWS, FeatureColumns, is_text
+from peakscale.pipeline.sources.arrow import HEAD_ROWS, NAMED_ROWS, FeatureColumns, is_text
 from peakscale.pipeline.sources.files.partitions import Partition, constant_column
 from peakscale.pipeline.sources.numbers import as_matrix
 from peakscale.pipeline.storage.inputs import InputFile
@@ -67,10 +67,17 @@ class TablePiece:
     def features(self, max_rows: int) -> Iterator[Floats]:
         if self.converts_carried:  # A conversion can fail, and should do so before the heavy work.
             deque(self.carried(max_rows), maxlen=0)
-        batches = (
-            batch for span in self.feature_spans for batch in span.batches(self.layout.columns, max_rows)
+        first = self.feature_spans[0].rows
+        matrices = self.layout.matrices(
+            self._batches(max_rows), first.file.name, getattr(first, "first_row", 0)
         )
-        return _gather(self.layout.matrices(batches, self.feature_spans[0].rows.file.name), max_rows)
+        return _gather(matrices, max_rows)
+
+    def _batches(self, max_rows: int) -> Iterator[pa.RecordBatch]:
+        return (batch for span in self.feature_spans for batch in span.batches(self.layout.columns, max_rows))
+
+    def category_names(self, keys: Floats) -> dict[float, str]:
+        return self.layout.category_names(self._batches(NAMED_ROWS), keys)
 
     def describe_fault(self, offset: int, column: int | None) -> str:
         for span in self.feature_spans:
@@ -120,20 +127,20 @@ def _convert(column: pa.Array, kind: pa.DataType, name: str, file: InputFile) ->
         ) from None
 
 
-def _writable(kind: pa.DataType) -> pa.DataType:
+def writable(kind: pa.DataType) -> pa.DataType:
     """The same Parquet type, in an Arrow form that can be sliced, joined and written.
 
     pyarrow cannot write slices of views, nor join small dictionaries whose union outgrows their index.
     """
     if pa.types.is_dictionary(kind):
         index = kind.index_type if kind.index_type.bit_width >= 32 else pa.int32()
-        return pa.dictionary(index, _writable(kind.value_type), kind.ordered)
+        return pa.dictionary(index, writable(kind.value_type), kind.ordered)
     if pa.types.is_struct(kind):
-        return pa.struct([member.with_type(_writable(member.type)) for member in kind])
+        return pa.struct([member.with_type(writable(member.type)) for member in kind])
     if pa.types.is_map(kind):
-        return pa.map_(_writable(kind.key_type), _writable(kind.item_type), kind.keys_sorted)
+        return pa.map_(writable(kind.key_type), writable(kind.item_type), kind.keys_sorted)
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
-        item = kind.value_field.with_type(_writable(kind.value_type))
+        item = kind.value_field.with_type(writable(kind.value_type))
         return (
             pa.large_list(item)
             if pa.types.is_large_list(kind)
@@ -145,10 +152,10 @@ def _writable(kind: pa.DataType) -> pa.DataType:
 def common_type(name: str, types: dict[pa.DataType, str]) -> pa.DataType:
     """The type that holds a carried column's values exactly, given an example file for each of its types."""
     kinds = [kind for kind in types if not pa.types.is_null(kind)] or [pa.null()]
-    writable = list(dict.fromkeys(map(_writable, kinds)))
-    if len(writable) == 1:
-        return writable[0]
-    plain = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in writable]
+    distinct = list(dict.fromkeys(map(writable, kinds)))
+    if len(distinct) == 1:
+        return distinct[0]
+    plain = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in distinct]
     if all(map(is_text, plain)):
         return pa.large_string()
     # Arrow would settle for a float too narrow for the integers.

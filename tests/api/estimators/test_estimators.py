@@ -30,7 +30,10 @@ def estimator(name, **options):
 
 @every_estimator
 def test_scikit_learns_checks(name):
-    results = check_estimator(estimator(name), on_fail=None, on_skip=None)
+    sparse = [f"check_estimator_sparse_{form}" for form in ("array", "matrix")]
+    excused = dict.fromkeys(sparse, "it takes whatever has predict_proba for a classifier")
+    excused = excused if hasattr(estimator(name), "predict_proba") else None
+    results = check_estimator(estimator(name), expected_failed_checks=excused, on_fail=None, on_skip=None)
     assert len(results) > 30
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
 

@@ -119,7 +119,7 @@ def test_markup_in_names_and_values_stays_text(browser, tmp_path):
     x, y = blobs().T
     name = MARKUP[:40]
     columns = {name: 1000 * x, "y": y, "<b>kept": [MARKUP] * 300, "nested": [{"<i>": [b"\xff", None]}] * 300}
-    run = fitted(tmp_path, columns, keep=["<b>kept", "nested"])
+    run = fitted(tmp_path, columns, keep=["<b>kept", "nested"], scale="none")
     with opened(browser, run.path) as page:
         assert page.locator("img, i").count() == 0
         assert f"<b>kept {MARKUP}" in column(page, 6)[0]

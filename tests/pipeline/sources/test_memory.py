@@ -6,7 +6,6 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -84,8 +83,7 @@ def test_features_are_matched_by_name(rows, make):
     assert source.columns == source.feature_names == ("a", "b")
     with pytest.raises(InputError, match=r'no column "A"\. Did you mean "a"'):
         open_data(data, ["A"])
-    with pytest.raises(InputError, match='row 0: "name" holds text'):
-        open_data(data)
+    assert open_data(data).kinds == ("category", "number", "number")
 
 
 def test_unnamed_data_is_taken_by_position_only_for_a_fits_columns(rows):
@@ -131,7 +129,6 @@ def test_faults_name_the_row(faults, data, fault):
 @pytest.mark.parametrize(
     ("data", "kind", "message"),
     [
-        (scipy.sparse.csr_array(np.eye(2)), TypeError, "Sparse"),
         (np.eye(2) * 1j, ValueError, "Complex data not supported"),
         (pd.DataFrame(np.eye(2) * 1j), ValueError, "Complex data not supported"),
         (np.ones(3), ValueError, "Reshape your data"),
@@ -151,7 +148,6 @@ def test_faults_name_the_row(faults, data, fault):
         (pd.Series([[1, 2], [3, "x"]]), ValueError, 'row 1: "vector" holds text'),
         (pd.Series([[1, 2], 3]), ValueError, "row 1.*mixes vectors and single numbers"),
         (pd.Series([np.eye(2)] * 2), ValueError, "not a vector"),
-        (pd.DataFrame({"t": pd.date_range("2024", periods=2)}), ValueError, '"t" holds timestamp'),
         (pd.DataFrame({"t": pd.period_range("2024", periods=2)}), ValueError, '"t" holds extension'),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), ValueError, '2 columns named "a"'),
         (pl.DataFrame({"a": [object()]}), ValueError, '"a" holds'),

@@ -39,8 +39,9 @@ def test_clear_features_are_chosen(opened, save, columns, expected):
         ({"customer": [1.0, None], "net spend": REAL, "it's $a,b": REAL}, ("it's $a,b", "net spend")),
         ({"x0": REAL, "x1": REAL, "y": REAL}, ("x0", "x1")),
         ({"x": REAL, "target_value": REAL}, ("x",)),
+        ({"x": REAL, "grams": [3750, 3800], "year": [2013, 2013]}, ("grams", "x")),
         ({"x": REAL, "price": ["$1,200", "$30"]}, ("x",)),
-        ({"x": REAL, "flag": [True, False]}, ("x",)),
+        ({"x": REAL, "flag": [True, False]}, ("flag", "x")),
         ({**{f"p{i}": WHOLE for i in range(9)}, "pupil": WHOLE}, tuple(f"p{i}" for i in range(9))),
     ],
 )

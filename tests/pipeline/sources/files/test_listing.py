@@ -111,7 +111,7 @@ def test_a_table_s_files_are_not_read_as_plain_ones(opened, marker, kind, typed)
         ("absent.parquet", "absent.parquet does not exist"),
         ("data/*.pq", "matches no Parquet"),
         ("notes", "holds no Parquet"),
-        ("notes/book.xlsx", "not a Parquet, .csv, .tsv or .npy file"),
+        ("notes/book.xlsx", "not a Parquet, .csv, .tsv, .npy or .npz file"),
         ("data", r"mixes .*a\.parquet"),
         (["data/a.parquet", "data/*.parquet"], "twice"),
         ("pipe.csv", "is a pipe"),

@@ -19,6 +19,7 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal
 
 from peakscale.algorithms.errors import InputError
+from peakscale.pipeline.sources.arrow import kind_of
 
 X = np.random.default_rng(0).normal(size=(50, 3))
 TABLE = pa.table({"x0": X[:, 0], "x1": X[:, 1], "x2": X[:, 2], "vector": X.tolist()})
@@ -177,8 +178,8 @@ def test_large_integers_are_refused_only_when_rounding_blurs_them(opened, rows):
     ("column", "message"),
     [
         (["1", "2", "n/a"], r"""a.parquet, row 2: "x" holds text \('n/a'\)"""),
-        (pa.array(["u", "v", "u"]).dictionary_encode(), 'row 0: "x" holds text'),
-        ([datetime.date(2024, 1, 1)] * 3, '"x" holds date32'),
+        (["$1,200", "$30", "$45"], 'row 0: "x" holds text'),
+        (["31/01/2024"] * 3, 'row 0: "x" holds text'),
         ([["a"]] * 3, '"x" holds list<element: string>'),
         ([[[1.0]]] * 3, '"x" holds list<element: list'),
         (pa.array([None, [], None], pa.list_(pa.float32())), "null or empty"),
@@ -319,6 +320,10 @@ assert "pandas" not in sys.modules or pyarrow.__version__.startswith("19.")  # T
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def is_category(column):
+    return kind_of(column.combine_chunks().slice(0, 1000), False) == "category"
+
+
 def test_every_column_of_the_parquet_test_files_reads_true_or_is_refused(opened, rows, carried, shared_data):
     paths = sorted((shared_data / "parquet-testing").glob("*.parquet"))
     assert paths
@@ -332,6 +337,10 @@ def test_every_column_of_the_parquet_test_files_reads_true_or_is_refused(opened,
                 source = opened(path, [name], keep=table.column_names)
                 assert_array_equal(rows(source)[:, 0], np.array(values, float))
                 assert carried(source).schema.types == table.schema.types
+            elif values and (pa.types.is_temporal(column.type) or is_category(column)):
+                assert_array_equal(
+                    np.isnan(rows(opened(path, [name]))[:, 0]), [v in (None, "") for v in values]
+                )
             else:
                 with pytest.raises(InputError, match=f'{path.name}.*("{name}" holds|has no rows)'):
                     opened(path, [name])
