@@ -30,6 +30,7 @@ class CopyScale(NamedTuple):
     radius: float  # Rows farther apart are not copies.
     clump_width: float  # The bar for a clump of LARGE_CLUMP rows.
     dimension: float
+    n_nodes: int
 
 
 def copy_scale(distances: Floats, points: Floats, n_nodes: int) -> CopyScale:
@@ -41,7 +42,7 @@ def copy_scale(distances: Floats, points: Floats, n_nodes: int) -> CopyScale:
     radius = max(spacing * min(WIDEST, CROWDING ** (1 / dimension)), least)
     if (is_tied := ties_in(distances)).mean() > ROUNDED_TIES:  # Rows that are a whole step apart differ.
         radius = min(radius, 0.9 * float(distances[:, 1:][is_tied].min()))
-    return CopyScale(radius, max(WIDEST * spacing, least), dimension)
+    return CopyScale(radius, max(WIDEST * spacing, least), dimension, n_nodes)
 
 
 def _outer_dimension(distances: Floats, width: int) -> float:
@@ -142,4 +143,5 @@ def is_clump(sizes: Floats, widths: Floats, n_bystanders: Floats, scale: CopySca
     `n_bystanders` counts the other rows within ELBOW_ROOM widths.
     """
     widest = np.minimum(scale.radius, scale.clump_width * np.sqrt(LARGE_CLUMP / sizes))
-    return ((widths <= widest) | (sizes <= k // 2)) & (2 * n_bystanders <= sizes)
+    is_the_data = (sizes <= k) & (2 * sizes > scale.n_nodes)  # Its lists jump to a wild row, not to its like.
+    return ((widths <= widest) | (sizes <= k // 2)) & (2 * n_bystanders <= sizes) & ~is_the_data

@@ -108,9 +108,14 @@ def _ladder(column: int, rungs: Floats, share: float) -> Ladder:
     return Ladder(column, rungs, np.append(halves[0], halves), np.append(halves, halves[-1]))
 
 
-def are_few_values(weights: Floats, rounding: Rounding) -> bool:
+def common_weight(weights: Floats, counts: Ints) -> float:
+    """That of COMMON_ROWS rows. Weights that were divided by their sum still stand for whole rows."""
+    return COMMON_ROWS * min(float(weights.sum() / counts.sum()), 1.0)
+
+
+def are_few_values(weights: Floats, least: float, rounding: Rounding) -> bool:
     """Whether these, all the nodes, are a few distinct answers and not steps along a scale."""
-    common = weights[weights >= COMMON_ROWS]
+    common = weights[weights >= least]
     if len(weights) > FEW_VALUES or not len(common):
         return False
     if rounding.is_lattice:

@@ -122,14 +122,18 @@ def _spread(data: Dataset, graph: Graph, sample: NodeSample, distances: Floats, 
     rounding = intervals.find_rounding(sample.coordinates, sample.weights, distances)
     heaviness, share = None, 0.0
     if points.has_mass:
-        are_few = intervals.are_few_values(sample.weights, rounding)
+        [counts] = data.take(sample.nodes, points.counts)
+        common = intervals.common_weight(sample.weights, counts)
+        are_few = intervals.are_few_values(sample.weights, common, rounding)
         rounding = rounding._replace(ladders=[], is_lattice=False) if are_few else rounding
         unit = _weight_unit(job, points.weights) if rounding.is_lattice else None
         mass = data.around(
             graph, _Mass(job.map(mean_distances, graph.distances, DEFAULT_NEIGHBORS), points.weights)
         )
         dimension = intrinsic_dimension(measure_growth(distances, DEFAULT_NEIGHBORS), points.width)
-        heaviness = job.map(_weigh, graph.neighbors, mass, are_few, unit, dimension).split(_Heaviness)
+        heaviness = job.map(
+            _weigh, graph.neighbors, mass, common if are_few else None, unit, dimension
+        ).split(_Heaviness)
         n_islands, n_coincident = heaviness.totals.total()
         if not (n_islands or rounding.ladders):
             return None
@@ -154,13 +158,13 @@ def _divisors(weights: Floats) -> Floats:
 
 
 def _weigh(
-    lists: Ints, mass: _Mass[Array], are_few: bool, unit: float | None, dimension: float
+    lists: Ints, mass: _Mass[Array], island_weight: float | None, unit: float | None, dimension: float
 ) -> _Heaviness[Array]:
     lists = lists[:, :DEFAULT_NEIGHBORS]
     islands = (
-        mass.weight[: len(lists)] >= intervals.COMMON_ROWS
-        if are_few
-        else intervals.find_islands(lists, *mass, dimension)
+        intervals.find_islands(lists, *mass, dimension)
+        if island_weight is None
+        else mass.weight[: len(lists)] >= island_weight
     )
     coincident = np.ones(len(lists)) if unit is None else intervals.coincident_rows(lists, mass.weight / unit)
     return _Heaviness(islands, coincident, np.array([islands.sum(), np.rint(coincident).sum()]))

@@ -125,6 +125,20 @@ def test_a_few_common_values_are_a_cluster_each(seed, n_values, width):
 
 
 @seeds
+@pytest.mark.parametrize("n_values", [2, 3, 5, 14])
+def test_a_few_values_stay_apart_beside_a_wild_cell_or_under_tiny_weights(seed, n_values):
+    rng = np.random.default_rng(seed)
+    truth = rng.integers(n_values, size=3000)
+    points = rng.standard_normal((n_values, 3))[truth]
+    light = PeakClustering().fit(points, sample_weight=np.full(3000, 1 / 3000))
+    assert adjusted_rand_score(truth, light.labels_) == 1
+    points[0, 1] = np.finfo(np.float32).min
+    wild = PeakClustering().fit(points)
+    assert adjusted_rand_score(truth[1:], wild.labels_[1:]) == 1
+    assert np.flatnonzero(wild.is_noise_).tolist() == [0]
+
+
+@seeds
 @pytest.mark.parametrize(("width", "copies", "place"), [(2, 400, -40), (32, 2000, -5)])
 def test_a_far_mass_of_equal_rows_is_a_cluster_and_no_noise(seed, width, copies, place):
     points, truth = blobs(3000, width, seed=seed)
