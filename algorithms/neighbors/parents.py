@@ -10,6 +10,8 @@ from peakscale.algorithms.neighbors.lists import Lists, best_offers, first_dense
 from peakscale.algorithms.records import Held
 
 MOST_SHARDS = 8  # That an inexact query asks.
+# An exact query may meet every node, so a large job makes this many: enough for its likely centres.
+EXACT_QUERIES, ALL_EXACT_NODES = 1000, 1 << 15
 
 
 class Parents(NamedTuple, Generic[Held]):
@@ -78,6 +80,19 @@ def where_to_ask(
 
 def _outranks(tops: Tops, density: float, row: int) -> Bools:
     return (tops.density > density) | ((tops.density == density) & (tops.row < row))
+
+
+def highest_gammas(density: Floats, delta: Floats) -> Floats:
+    return np.sort(density * delta)[-EXACT_QUERIES:]
+
+
+def worth_exactness(density: Floats, delta: Floats, neighbors: Ints, least_gamma: float) -> Bools:
+    """The likely centres, and the nodes that were given no list to rely on."""
+    return (density * delta >= least_gamma) | (neighbors[:, 0] < 0)
+
+
+def corrected(rough: Parents[Array], exact: Parents[Array], among: Bools) -> Parents[Array]:
+    return Parents(np.where(among, exact.parent, rough.parent), np.where(among, exact.delta, rough.delta))
 
 
 def farthest_from_top(points: Floats, tops: Tops) -> float:

@@ -1,4 +1,4 @@
-"""Each node's nearest denser node: in its own list for most, and by a search of all shards for the rest."""
+"""Each node's nearest denser node: in its own list for most, and by a search across shards for the rest."""
 
 from __future__ import annotations
 
@@ -11,15 +11,20 @@ from peakscale.algorithms.geometry.partition import Partition
 from peakscale.algorithms.neighbors import is_exact, nearest_denser
 from peakscale.algorithms.neighbors.lists import Lists, node_ids
 from peakscale.algorithms.neighbors.parents import (
+    ALL_EXACT_NODES,
+    EXACT_QUERIES,
     ParentOffers,
     ParentQueries,
     Parents,
     Tops,
+    corrected,
     farthest_from_top,
+    highest_gammas,
     listed_parents,
     nearest_offered,
     top_node,
     where_to_ask,
+    worth_exactness,
 )
 from peakscale.algorithms.records import Held, first_rows
 from peakscale.pipeline.runtime.columns import Column, as_record
@@ -50,22 +55,32 @@ def find_parents(
 ) -> Parents[Column]:
     """`density` is float64.
 
-    Without `exact`, a job whose lists are approximate asks only the shards likely to hold the nearest.
+    A job whose lists are approximate asks only the cells and shards likely to hold the nearest. With `exact`,
+    it asks all for its likely centres, and a small job for every node.
     `among` marks the nodes that ask; the answers for the others mean nothing.
     """
     assert points.engine is not None
     ranks = _Ranks(density, points.rows)
     around = exchange(job, graph.subscriptions, ranks)
     shard = (points.index, points.coordinates, points.first_nodes)
-    exact = exact or is_exact(points.engine, points.n_nodes)
     tops = job.map(top_node, density, points.rows, points.coordinates, points.shard_numbers).gather_as(Tops)
-    kept, queries = job.send(
-        _search_home, graph.lists, around, *shard, points.partition, points.shard_numbers, tops, exact, among
-    )
-    _, offers = job.send(_answer_queries, queries, ranks, *shard, exact)
-    del queries, around
-    home: _AtHome[Column] = kept.split(_AtHome)
-    return job.map(_merge_offers, home, offers, float(max(home.farthest.collect()))).split(Parents)
+
+    def search(exact: bool, among: Column | None) -> Parents[Column]:
+        place = points.partition, points.shard_numbers
+        kept, queries = job.send(_search_home, graph.lists, around, *shard, *place, tops, exact, among)
+        _, offers = job.send(_answer_queries, queries, ranks, *shard, exact)
+        del queries
+        home: _AtHome[Column] = kept.split(_AtHome)
+        return job.map(_merge_offers, home, offers, float(max(home.farthest.collect()))).split(Parents)
+
+    if is_exact(points.engine, points.n_nodes) or (exact and points.n_nodes <= ALL_EXACT_NODES):
+        return search(True, among)
+    rough = search(False, among)
+    if not exact:
+        return rough
+    least_gamma = float(np.sort(job.map(highest_gammas, density, rough.delta).gather())[-EXACT_QUERIES:][0])
+    chosen = job.map(worth_exactness, density, rough.delta, graph.neighbors, least_gamma)
+    return job.map(corrected, rough, search(True, chosen), chosen).split(Parents)
 
 
 def _search_home(

@@ -4,6 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from samples import blobs, dataset
 
+from peakscale.pipeline.stages import delta as delta_stage
+
 
 def parents_by_row(points, density, exact=True, **settings):
     data = dataset(points, **settings)
@@ -40,3 +42,21 @@ def test_every_node_but_one_has_a_denser_parent_in_a_large_job(exact):
     peaks = np.argsort(-density)[1:100]
     true = [np.linalg.norm(points[density > density[p]] - points[p], axis=1).min() for p in peaks]
     assert np.isclose(delta[peaks], true, rtol=1e-5).mean() >= (1 if exact else 0.9)
+
+
+def test_a_large_job_searches_exactly_only_for_its_likely_centres(monkeypatch):
+    asked, search = {True: set(), False: set()}, delta_stage._search
+
+    def recording(index, points, ranks, queries, exact):
+        asked[exact].update(queries.row.tolist())
+        return search(index, points, ranks, queries, exact)
+
+    monkeypatch.setattr(delta_stage, "_search", recording)
+    points, _ = blobs(34_000, 20, n_clusters=8)
+    density = np.random.default_rng(0).random(len(points))
+    parent, delta = parents_by_row(points, density, shard_rows=8500)
+    assert (density[parent] > density)[parent >= 0].all()
+    assert 0 < len(asked[True]) <= delta_stage.EXACT_QUERIES < len(asked[False])
+    peaks = np.argsort(-density)[1:100]
+    true = [np.linalg.norm(points[density > density[p]] - points[p], axis=1).min() for p in peaks]
+    assert np.isclose(delta[peaks], true, rtol=1e-5).mean() > 0.97
