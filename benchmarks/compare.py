@@ -1,9 +1,11 @@
-"""The whole fit beside its peers: time, peak memory and quality, on equal cores.
+"""The whole fit, and the graph alone, beside their peers: time, peak memory and quality, on equal cores.
 
-    uv run --group peers python benchmarks/compare.py [--data DIR] [--limit SECONDS] [CASE ...]
+    uv run --group peers python benchmarks/compare.py [CASE ...] [--tools TOOL ...] [--limit SECONDS]
+    uv run --group peers python benchmarks/compare.py --families A B C --rows 100000 1000000
 
-Each tool runs in a process of its own, warm, with its defaults and no count. A case is a file in
-DIR/real, or ROWSxFEATURES for generated data.
+Each tool runs in a process of its own, warm, with its defaults and no count. A case is a file in DATA/real,
+"text" for the sentence embeddings stacked, or [FAMILY:]ROWSxFEATURES for generated data. The tools knn_graph
+and pynndescent build the graph of 15 neighbours, and are scored by recall; the others cluster.
 """
 
 import argparse
@@ -14,24 +16,42 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from generate import generate
+from generate import FAMILIES, generate, parse_case
+from knn import K, Truth
 
 CASES = [
     *("fashion_mnist", "banking77", "1000000x128", "1000000x384"),
     *("geonames", "skin", "1000000x2", "10000000x2", "1000000x8"),
 ]
+WIDTHS = {"curved": 128, "A": 768, "B": 384, "C": 32, "D": 512}
+TEXT_SETS = [
+    "real/banking77",
+    *(f"suite/text_{name}" for name in ("agnews", "googlenews", "stackoverflow", "tweet")),
+]
+GRAPH_TOOLS = ["knn_graph", "pynndescent"]
+TOOLS = ["peakscale", "EVoC", "fast_hdbscan", "UMAP + HDBSCAN", *GRAPH_TOOLS]
 SEED = 2027  # Not one that any default was tuned on.
 WARM_UP_ROWS = 20_000
 REPEAT_SECONDS = 10  # Quick fits are repeated for this long, at most five times, and the best counts.
 
 
 def load(case: str, data: Path) -> tuple[np.ndarray, np.ndarray | None]:
-    if case[0].isdigit():
-        return generate(*map(int, case.split("x")), seed=SEED)
+    if shape := parse_case(case):
+        return generate(**shape, seed=SEED)
+    if case == "text":
+        points, labels = zip(*(read(name, data) for name in TEXT_SETS), strict=True)
+        stacked = np.vstack(points)
+        # Equal rows would make recall a matter of ties.
+        rows = np.sort(np.unique(stacked.view(f"V{stacked[0].nbytes}"), return_index=True)[1])
+        return stacked[rows], np.hstack([part + 1000 * number for number, part in enumerate(labels)])[rows]
+    return read(f"real/{case}", data)
+
+
+def read(name: str, data: Path) -> tuple[np.ndarray, np.ndarray | None]:
     import pyarrow.parquet as pq
 
-    table = pq.read_table(data / "real" / f"{case}.parquet")
-    if case == "geonames":  # As unit vectors, which is what the haversine metric compares.
+    table = pq.read_table(data / f"{name}.parquet")
+    if name == "real/geonames":  # As unit vectors, which is what the haversine metric compares.
         latitude, longitude = (np.radians(table[name].to_numpy()) for name in ("latitude", "longitude"))
         ring = np.cos(latitude)
         return np.column_stack([ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)]), None
@@ -42,7 +62,16 @@ def load(case: str, data: Path) -> tuple[np.ndarray, np.ndarray | None]:
     return points.astype(np.float32), table["label"].to_numpy()
 
 
-def cluster(tool: str, points: np.ndarray) -> np.ndarray:
+def run(tool: str, points: np.ndarray) -> np.ndarray:
+    """Labels, or neighbour lists."""
+    if tool == "knn_graph":
+        from peakscale import knn_graph
+
+        return knn_graph(points, K)[0]
+    if tool == "pynndescent":
+        from pynndescent import NNDescent
+
+        return NNDescent(points, n_neighbors=K + 1).neighbor_graph[0]
     if tool == "peakscale":
         from peakscale import PeakClustering
 
@@ -77,18 +106,22 @@ def filled_ari(points: np.ndarray, found: np.ndarray, truth: np.ndarray) -> floa
 def measure(tool: str, case: str, data: Path, channel) -> None:
     warnings.simplefilter("ignore")
     points, truth = load(case, data)
-    cluster(tool, points[: WARM_UP_ROWS if points.shape[1] <= 16 or tool != "fast_hdbscan" else 500].copy())
+    run(tool, points[: WARM_UP_ROWS if points.shape[1] <= 16 or tool != "fast_hdbscan" else 500].copy())
     channel.send("warm")
     times = []
     while len(times) < 5 and sum(times) < REPEAT_SECONDS:
         started = time.perf_counter()
-        found = cluster(tool, points)
+        found = run(tool, points)
         times.append(time.perf_counter() - started)
         if len(times) == 1:
             channel.send("fitted")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    if tool in GRAPH_TOOLS:
+        true = Truth(points, 500)
+        channel.send((min(times), peak, "", true.recalls(found[true.rows]).mean()))
+        return
     ari = np.nan if truth is None else filled_ari(points, found, truth)
-    channel.send((min(times), peak, int(found.max()) + 1, ari))
+    channel.send((min(times), peak, f"{found.max() + 1:,}", ari))
 
 
 def in_own_process(tool: str, case: str, data: Path, limit: float) -> tuple | None:
@@ -105,23 +138,31 @@ def in_own_process(tool: str, case: str, data: Path, limit: float) -> tuple | No
         process.join()
 
 
-def peers_of(case: str) -> list[str]:
+def tools_for(case: str) -> list[str]:
+    shape = parse_case(case)
     if case == "fashion_mnist":
-        return ["EVoC", "fast_hdbscan", "UMAP + HDBSCAN"]
-    wide = case == "banking77" or (case[0].isdigit() and int(case.split("x")[1]) > 16)
-    return ["EVoC", "fast_hdbscan"] if wide else ["fast_hdbscan"]
+        return TOOLS
+    if case in ("banking77", "text") or (shape and shape["n_features"] > 16):
+        return ["peakscale", "EVoC", "fast_hdbscan", *GRAPH_TOOLS]
+    return ["peakscale", "fast_hdbscan"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("cases", nargs="*", default=CASES)
+    parser.add_argument("cases", nargs="*")
+    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=[], help="each at its usual width")
+    parser.add_argument("--rows", nargs="+", type=int, default=[100_000, 1_000_000], help="for the families")
+    parser.add_argument("--tools", nargs="+", choices=TOOLS, help="by default, those that suit each case")
     parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
     parser.add_argument("--limit", type=float, default=900, help="seconds before a fit is stopped")
     arguments = parser.parse_args()
-    print("| Data | Tool | Seconds | Ratio | Peak GB | Clusters | ARI |\n|---|---|---|---|---|---|---|")
-    for case in arguments.cases:
+    print("| Data | Tool | Seconds | Ratio | Peak GB | Clusters | ARI or recall |\n" + "|---" * 7 + "|")
+    drawn = [f"{family}:{rows}x{WIDTHS[family]}" for family in arguments.families for rows in arguments.rows]
+    for case in arguments.cases + drawn or CASES:
         ours, limit = None, arguments.limit
-        for tool in ["peakscale", *peers_of(case)]:
+        for tool in sorted(arguments.tools or tools_for(case), key=TOOLS.index):
+            ours = None if tool == "knn_graph" else ours
+            limit = limit if tool == "fast_hdbscan" else arguments.limit
             result = in_own_process(tool, case, arguments.data, limit)
             if result is None:
                 print(
@@ -131,7 +172,7 @@ def main() -> None:
             else:
                 seconds, peak, count, ari = result
                 ours = ours or seconds
-                row = f"{seconds:.3g} | {seconds / ours:.1f} | {peak:.1f} | {count:,} | {ari:.3f}"
+                row = f"{seconds:.3g} | {seconds / ours:.1f} | {peak:.1f} | {count} | {ari:.3f}"
                 print(f"| {case} | {tool} | {row.replace('nan', '')} |", flush=True)
             # Once it is slower than EVoC, fast_hdbscan is not the peer to beat, and it could take hours.
             limit = result[0] + 1 if tool == "EVoC" and result else arguments.limit

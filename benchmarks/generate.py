@@ -121,12 +121,35 @@ def gaussians_on_a_plane(n_features: int, rng: np.random.Generator, n_clusters: 
     return np.ones(n_clusters), _unit_gaussians(centers.astype(np.float32))
 
 
+def topics(n_features: int, rng: np.random.Generator, n_clusters: int = 120) -> Family:
+    """Unit vectors with a common offset: topics of Zipf sizes, in themes, with heavy tails."""
+    decay = (np.arange(n_features, dtype=np.float32) + 4) ** -0.5
+    themes = rng.standard_normal((1 + n_clusters // 10, n_features))
+    centers = themes[rng.integers(len(themes), size=n_clusters)] + rng.standard_normal(
+        (n_clusters, n_features)
+    )
+    centers = (0.6 * centers * decay + 0.05).astype(np.float32)
+    axes = rng.standard_normal((n_clusters, 20, n_features), np.float32) * decay / np.float32(20**0.5)
+
+    def draw(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        def cluster(label: int, count: int) -> np.ndarray:
+            noise = 0.5 * decay * rng.standard_normal((count, n_features), np.float32)
+            return (
+                centers[label] + 0.7 * rng.standard_t(5, (count, 20)).astype(np.float32) @ axes[label] + noise
+            )
+
+        points = by_cluster(labels, n_features, cluster)
+        return points / np.linalg.norm(points, axis=1, keepdims=True)
+
+    return 1 / (np.arange(n_clusters) + 3.0), draw
+
+
 def _unit_gaussians(centers: np.ndarray) -> Draw:
     width = centers.shape[1]
     return lambda labels, rng: centers[labels] + rng.standard_normal((len(labels), width), np.float32)
 
 
-FAMILIES = {"curved": curved, "A": subspaces, "B": round_gaussians, "C": gaussians_on_a_plane}
+FAMILIES = {"curved": curved, "A": subspaces, "B": round_gaussians, "C": gaussians_on_a_plane, "D": topics}
 
 
 def parse_case(case: str) -> dict[str, Any] | None:

@@ -26,6 +26,7 @@ import peakscale
 from peakscale.algorithms import neighbors
 from peakscale.algorithms.neighbors import blocks
 from peakscale.algorithms.neighbors.effort import FOR_RECALL
+from peakscale.algorithms.neighbors.trial import choose_engine
 from peakscale.pipeline.fit import load_points
 from peakscale.pipeline.options import Settings
 from peakscale.pipeline.runtime.executor import ThreadExecutor
@@ -178,7 +179,7 @@ def one_shard(points: np.ndarray, engine: str) -> np.ndarray:
 
 
 def engines(points: np.ndarray) -> None:
-    truth, chosen = Truth(points), neighbors.choose_engine(*points.shape)
+    truth, chosen = Truth(points), choose_engine(*points.shape, lambda count: points[:count])
     for engine in neighbors.ENGINES[points.shape[1] > 32 :]:
         one_shard(points[:WARM_UP_ROWS], engine)
         lists, _, cpu = timed(one_shard, points, engine)

@@ -2,7 +2,7 @@
 
     uv run python benchmarks/scale.py FOLDER CASE ... [-- OPTIONS OF FIT]
 
-A case is ROWSxFEATURES, or that and a skew: -lopsided, -repeated, -sorted, -onegroup or -smallfiles.
+A case is [FAMILY:]ROWSxFEATURES, or that and a skew: -lopsided, -repeated, -sorted, -onegroup or -smallfiles.
 Inputs are made in FOLDER and kept. The options default to `--workers 2 --memory-limit 1.5GB`.
 """
 
@@ -19,7 +19,7 @@ import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
-from generate import generate, write_parquet
+from generate import generate, parse_case, write_parquet
 
 import peakscale
 
@@ -28,15 +28,16 @@ PEAKSCALE = [sys.executable, "-m", "peakscale"]
 
 
 def make_input(folder: Path, case: str) -> Path:
-    path = folder / case
+    path = folder / case.replace(":", "-")
     if path.exists():
         return path
     shape, _, skew = case.partition("-")
-    n_rows, n_features = map(int, shape.split("x"))
+    size = parse_case(shape)
+    n_rows = size["n_rows"]
     if skew in ("", "lopsided"):
-        write_parquet(path, n_rows, n_features, seed=SEED, largest_share=0.9 if skew else None)
+        write_parquet(path, **size, seed=SEED, largest_share=0.9 if skew else None)
         return path
-    points, labels = generate(n_rows, n_features, seed=SEED)
+    points, labels = generate(**size, seed=SEED)
     if skew == "repeated":
         copies = np.random.default_rng(0).permutation(n_rows)[: n_rows // 2]
         points[copies], labels[copies] = points[0].copy(), labels[0]
