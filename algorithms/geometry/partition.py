@@ -34,7 +34,7 @@ MUTUAL_LEEWAY, FEW_CROSSINGS = 4, 0.04
 # Sectors take longer to route by. They are tried if planes cut this share of links, and must cut fewer.
 MANY_CUT, SECTOR_GAIN = 0.12, 0.7
 SECTOR_LEEWAY, SECTOR_SAMPLE = 0.14, range(1000, 16_000)
-TRIAL_POINTS, TRIAL_LINKS = 256, 3
+TRIAL_POINTS, TRIAL_LINKS = 512, 1
 
 
 class Partition(NamedTuple):

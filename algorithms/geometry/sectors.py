@@ -182,7 +182,7 @@ def crossing_slope(scores: Floats, tails: Ints, heads: Ints, lengths: Floats) ->
     The gap is how much less its tail is aligned with that region than with its own.
     """
     gaps = (scores[tails].max(axis=1, keepdims=True) - scores[tails]) / np.maximum(lengths, 1e-30)[:, None]
-    slopes = 0.004 * 1.25 ** np.arange(24)
+    slopes = 0.003 * np.cumprod(np.full(24, 1.25))
     # Capped, or one link to a stray would outweigh all the others.
     taken = np.minimum(gaps[np.arange(len(tails)), scores[heads].argmax(axis=1)] / slopes[:, None], 8)
     totals = np.exp(-gaps / slopes[:, None, None]).sum(axis=2)
