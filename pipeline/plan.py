@@ -10,17 +10,19 @@ from pathlib import Path
 
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.geometry.space import working_dtype, working_width
+from peakscale.algorithms.neighbors.effort import choose_effort
+from peakscale.algorithms.neighbors.trial import engine_by_shape
 from peakscale.pipeline.methods import Method
 from peakscale.pipeline.options import DEFAULT_NEIGHBORS, Options, Settings
 from peakscale.pipeline.runtime.resources import Resources, current_client
 from peakscale.pipeline.sources.source import Source
 from peakscale.pipeline.stages.scan import block_rows, refuse_shape
-from peakscale.pipeline.stages.shard import count_shards, default_shard_rows, engine_for
+from peakscale.pipeline.stages.shard import count_shards, default_shard_rows
 from peakscale.pipeline.storage.store import Store
 
 # The byte counts here and in `_bytes_per_row` were fitted to the peaks that benchmarks/scale.py measures.
 PROCESS_BYTES = 250e6  # A worker with its libraries and kernels loaded.
-BLOCK_BYTES_PER_VALUE = 14
+BLOCK_BYTES_PER_VALUE = 26
 SMALL_TASK_BYTES = 100e6  # Finding what the machine grants would take longer than such a job.
 
 
@@ -32,7 +34,7 @@ class Plan:
     n_features: int
     n_shards: int
     shard_rows: int
-    engine: str | None
+    engine: str | None  # "auto" where a trial on the rows will choose.
     block_bytes: int  # The peak of a task that reads or routes input.
     shard_bytes: int  # The peak of a task on a shard.
     disk_bytes: int
@@ -55,25 +57,29 @@ def plan_job(source: Source, settings: Settings, method: Method, options: Option
     shard_rows = min(n_rows, settings.shard_rows or default_shard_rows(n_rows, width))
     k = max(getattr(options, "n_neighbors", None) or 0, DEFAULT_NEIGHBORS) if method.uses_graph else 0
     n_shards = count_shards(n_rows, shard_rows)
-    memory, disk = _bytes_per_row(width, k, n_shards, method.merges_basins)
+    engine = (settings.engine == "auto" and engine_by_shape(n_rows, width)) or settings.engine
+    most_asked = None if engine == "kdtree" else choose_effort(n_rows, for_labels=True).shards
+    memory, disk = _bytes_per_row(width, k, n_shards, most_asked or n_shards, method.merges_basins)
     return Plan(
         n_rows,
         source.n_features,
         n_shards,
         shard_rows,
-        engine_for(settings, n_rows, width) if method.uses_graph else None,
+        engine if method.uses_graph else None,
         min(n_rows, block_rows(source.n_features)) * source.n_features * BLOCK_BYTES_PER_VALUE,
         int(shard_rows * memory),
         int(n_rows * disk),
     )
 
 
-def _bytes_per_row(width: int, k: int, n_shards: int, merges_basins: bool) -> tuple[float, float]:
+def _bytes_per_row(
+    width: int, k: int, n_shards: int, most_asked: int, merges_basins: bool
+) -> tuple[float, float]:
     """A task's memory and the job's disk, each in the stage where it peaks."""
     point = width * working_dtype(width).itemsize
     held = point + width + 72  # With its index, and the way back to the input.
     # The other shards that a row asks.
-    queries = min(0.125 * n_shards**0.7 * min(1, width / 24) ** 1.2, n_shards - 1) if k else 0
+    queries = min(0.125 * n_shards**0.7 * min(1, width / 24) ** 1.2, n_shards - 1, most_asked) if k else 0
     searching = held + 8 * k + queries * (point + 16 + 5.5 * k)
     writing = held + 8 * k + 100
     memory, disk = 2.5 * point + 28 * k, max(held + point + 16, searching, writing)
