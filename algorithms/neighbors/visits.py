@@ -38,8 +38,11 @@ def drop_mirrored(visits: Ints, homes: Ints, sizes: Ints) -> None:
     whole = pairs + pairs.T > np.outer(sizes, sizes)
     # The smaller cell's points travel, as each visit has a cost of its own.
     rank = sizes * len(sizes) + np.arange(len(sizes))
-    visits &= ~_as_bits(whole)[:, homes]
-    visits |= _as_bits(whole & (rank[:, None] < rank))[:, homes]
+    for word, dropped, added in zip(
+        visits, _as_bits(whole), _as_bits(whole & (rank[:, None] < rank)), strict=True
+    ):
+        word &= (~dropped).take(homes)
+        word |= added.take(homes)
 
 
 def _as_bits(table: Ints) -> Ints:

@@ -1,3 +1,8 @@
+import os
+import platform
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -141,3 +146,34 @@ def test_sectors_keep_many_clusters_whole_and_list_every_shard_in_reach(n_shards
         asked[ask(partition, 1, points[mine], radii)] = True
         assert asked[rows, homes[others]].mean() >= least
     assert asked.sum() < 2.5 * len(mine)
+
+
+SECTORS = """
+import numpy as np
+from peakscale.algorithms.geometry.partition import build_partition, home_shards, likely_shards
+
+points = np.load("points.npy")
+partition = build_partition(points, 6, 0)
+assert partition.n_directions
+asked = likely_shards(partition, 0, points, np.full(len(points), 14.0))
+parts = *partition, home_shards(partition, points), *asked
+np.save("found", np.concatenate([part.ravel() for part in parts]))
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="imitates an older x86 CPU")
+def test_sectors_are_the_same_on_an_older_cpu(tmp_path):
+    rng = np.random.default_rng(0)
+    points = rng.standard_normal((80, 100))[rng.integers(80, size=3000)] + rng.standard_normal((3000, 100))
+    np.save(tmp_path / "points", points.astype(np.float32))
+    older = {
+        "NUMBA_CPU_NAME": "x86-64-v2",
+        "NUMBA_CPU_FEATURES": "",
+        "OPENBLAS_CORETYPE": "Nehalem",
+        "NPY_DISABLE_CPU_FEATURES": "X86_V3 X86_V4 AVX2 FMA3 AVX512F AVX512_SKX AVX512_ICL AVX512_SPR",
+    }
+    found = []
+    for settings in ({}, older):
+        subprocess.run([sys.executable, "-c", SECTORS], cwd=tmp_path, env=os.environ | settings, check=True)
+        found.append(np.load(tmp_path / "found.npy"))
+    np.testing.assert_array_equal(*found)
