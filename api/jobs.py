@@ -1,4 +1,4 @@
-"""Jobs that end in an output folder: fit, recut, predict and save."""
+"""Jobs that end in an output folder: fit, recut, predict and save. `updating` has one more."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ from peakscale.pipeline.predict import count_labels, predict_rows
 from peakscale.pipeline.results.labels import Written, clusters_table, write_labels
 from peakscale.pipeline.results.model import Model
 from peakscale.pipeline.results.names.from_text import require_text
-from peakscale.pipeline.results.names.tables import Given, named_tree, with_names
+from peakscale.pipeline.results.names.ids import numbering
+from peakscale.pipeline.results.names.tables import Given, by_size, named_tree, with_names
 from peakscale.pipeline.results.overview import overview
 from peakscale.pipeline.results.rows import by_row
 from peakscale.pipeline.results.rundir import Draft, claim
@@ -37,10 +38,12 @@ from peakscale.pipeline.runtime.progress import Progress, has_screen, log
 from peakscale.pipeline.runtime.resources import Resources, open_executor
 from peakscale.pipeline.sources.files.listing import refuse_output_inside
 from peakscale.pipeline.sources.files.opening import open_files
-from peakscale.pipeline.sources.readings import confirm, watched
+from peakscale.pipeline.sources.files.tables import TablePiece
+from peakscale.pipeline.sources.readings import WatchedPiece, confirm, watched
 from peakscale.pipeline.sources.source import Source
 from peakscale.pipeline.stages.dataset import LABEL_COLUMNS
 from peakscale.pipeline.stages.scan import Layout
+from peakscale.pipeline.storage.inputs import InputFile
 from peakscale.pipeline.storage.store import Store
 from peakscale.report.page import render_report
 
@@ -73,6 +76,7 @@ class Result:
     summary: dict[str, Any]
     model: Model | None = None
     tree: pa.Table | None = None
+    changes: pa.Table | None = None
 
 
 def as_list(names: Any) -> list[str]:
@@ -118,6 +122,7 @@ def describe_input(source: Source | None, id: str | None = None, text: str | Non
     return {
         "paths": list(source.paths),
         "fingerprint": source.fingerprint,
+        "files": list(marked_files(source)),
         "table": source.table,
         "features": source.columns and list(source.columns),
         "id": id,
@@ -128,12 +133,30 @@ def describe_input(source: Source | None, id: str | None = None, text: str | Non
     }
 
 
+def marked_files(source: Source) -> dict[str, str]:
+    """Each input file's name, by a hash of its place, size and date. `update` knows a file again by it."""
+    files: list[InputFile] = []
+    for read in source.pieces if source.paths else ():
+        piece: Any = read.piece if isinstance(read, WatchedPiece) else read
+        files += (
+            [span.rows.file for span in piece.feature_spans]
+            if isinstance(piece, TablePiece)
+            else [piece.file]
+        )
+    return {
+        digest((file.store.resolve(file.path), file.size, file.version))[:16]: file.name for file in files
+    }
+
+
+def pieces_with_rows(source: Source, layout: Layout) -> list[Any]:
+    return [piece for piece, blocks in zip(source.pieces, layout.blocks_by_piece(), strict=True) if blocks]
+
+
 def _carried_from(source: Source, id: str | None, layout: Layout, text: str | None = None) -> Carried:
-    pieces = [piece for piece, blocks in zip(source.pieces, layout.blocks_by_piece(), strict=True) if blocks]
-    return Carried(describe_input(source, id, text), source.carried_schema, pieces)
+    return Carried(describe_input(source, id, text), source.carried_schema, pieces_with_rows(source, layout))
 
 
-def _tied_to(source: Source, work: Callable[[Job, Source], Result]) -> Callable[[Job], Result]:
+def tied_to(source: Source, work: Callable[[Job, Source], Result]) -> Callable[[Job], Result]:
     """The work, with proof that all it has read of the input is what the input holds at its end."""
 
     def tied(job: Job) -> Result:
@@ -167,7 +190,7 @@ def fit_files(
         return write_model(job, model, _carried_from(source, id, model.points.origin.layout, text))
 
     identity = ("fit", describe_input(source, id, text), settings, method.name, options)
-    run_job(to, identity, _tied_to(source, work), plan)
+    run_job(to, identity, tied_to(source, work), plan)
 
 
 def predict_files(
@@ -185,14 +208,15 @@ def predict_files(
         summary = {"kind": "prediction", **counts, "n_noise": labels.n_noise, "input": carried.description}
         return Result(labels, summary | {"clusters": _shares(job, model, values)})
 
-    run_job(to, ("predict", model_key, describe_input(source, id), invalid_rows), _tied_to(source, work))
+    run_job(to, ("predict", model_key, describe_input(source, id), invalid_rows), tied_to(source, work))
 
 
 def _shares(job: Job, model: Model, labels: Column) -> list[dict[str, Any]]:
     """The new rows of each cluster, beside its share of the fit's rows."""
-    (rows, noise), fitted = count_labels(job, labels, model.n_clusters), model.census["rows"]
+    ids = numbering(model).clusters
+    (rows, noise), fitted = count_labels(job, labels, ids), model.census["rows"]
     columns = {
-        "cluster": np.arange(model.n_clusters),
+        "cluster": ids,
         "rows": rows,
         "noise": noise,
         "share": rows / max(rows.sum(), 1),
@@ -251,6 +275,8 @@ def _publish(draft: Draft, job: Job, result: Result, started: float) -> None:
             model.census, model.clustering.distinctness, result.labels.exemplars, model.centers
         )
         files = result_files(summary, model, clusters, result.tree)
+    if result.changes is not None:
+        files["changes.parquet"] = _as_parquet(result.changes)
     draft.publish(result.labels.files, files, summary, kept)
 
 
@@ -262,7 +288,7 @@ def result_files(
     return {
         "tree.parquet": _as_parquet(tree),
         "clusters.parquet": _as_parquet(clusters),
-        "report.html": render_report(summary, clusters, model).encode(),
+        "report.html": render_report(summary, by_size(clusters), model).encode(),
     }
 
 

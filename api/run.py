@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from peakscale import jobs
+from peakscale import jobs, updating
 from peakscale.algorithms.errors import InputError
 from peakscale.estimators import estimator_class
 from peakscale.jobs import Carried, Destination, Names, Path, Result
@@ -21,7 +21,7 @@ from peakscale.pipeline.options import Settings
 from peakscale.pipeline.results.labels import LabelsPiece, check_labels
 from peakscale.pipeline.results.model import Model
 from peakscale.pipeline.results.names import renaming
-from peakscale.pipeline.results.names.tables import carried_over, given_in, named_tree, with_names
+from peakscale.pipeline.results.names.tables import Given, carried_over, given_in, named_tree, with_names
 from peakscale.pipeline.results.rundir import amending, labels_name, pinned, read_summary
 from peakscale.pipeline.results.state import open_model
 from peakscale.pipeline.runtime.job import Job
@@ -204,6 +204,50 @@ class Run:
             raise InputError(f"the output {root.url} is inside the run's own files. Name another folder.")
         return Destination(root, overwrite, jobs.split_off(options, Resources), progress)
 
+    def _carried(self) -> Carried:
+        if not (names := self.summary["input"]["carried"]):
+            return Carried(self.summary["input"])
+        pieces = [LabelsPiece(self._root.child("labels"), name, names) for name in self._label_files]
+        return Carried(self.summary["input"], pieces[0].read(rows=False).schema, pieces)
+
+    def _given_names(self) -> Given:
+        return given_in(self._tree_table()) if self._root.holds("tree.parquet") else {}
+
+    def update(
+        self,
+        input: Path | list[Path],
+        output: Path,
+        *,
+        features: Names = None,
+        invalid_rows: str | None = None,
+        overwrite: bool = False,
+        progress: bool | None = None,
+        **options: Any,
+    ) -> Run:
+        """Add the rows of new files, and write a run of all the rows. Clusters that go on keep their ids.
+
+        The old input is not read. The files need the fit's features, by name unless `features` gives
+        others, and its id, kept, weight and text columns. `invalid_rows` is by default the fit's.
+        """
+        to = self._destination(output, overwrite, progress, options)
+        if options:
+            raise InputError(
+                f'update has no option "{next(iter(options))}". It keeps the settings of the fit.'
+            )
+        if to.root == self._root:
+            raise InputError("the output would replace the run that is updated. Name another folder.")
+        earlier = updating.Earlier(self.summary, self._model, self._carried(), self._given_names())
+        source = updating.open_added(earlier, input, features, to.root.options or self._root.options)
+        updating.update_files(to, earlier, source, invalid_rows)
+        return Run(to.root)
+
+    @property
+    def changes(self) -> Any:
+        """After `update`: a pandas DataFrame that calls each cluster kept, new, split or merged."""
+        if "changes" not in self.summary:
+            raise InputError(f"{self.path} was not made by update, so it has no changes.")
+        return LabelsPiece(self._root, "changes.parquet", None).read().to_pandas()
+
     def recut(
         self,
         output: Path,
@@ -220,12 +264,7 @@ class Run:
         to = self._destination(output, overwrite, progress, options)
         chosen = method_named(method or self._model.method)
         checked = recut_options(self._model, chosen, options)
-        carried = Carried(self.summary["input"])
-        if names := self.summary["input"]["carried"]:
-            pieces = [LabelsPiece(self._root.child("labels"), name, names) for name in self._label_files]
-            carried = Carried(self.summary["input"], pieces[0].read(rows=False).schema, pieces)
-
-        given = given_in(self._tree_table()) if self._root.holds("tree.parquet") else {}
+        carried, given = self._carried(), self._given_names()
 
         def work(job: Job) -> Result:
             model = recut_model(job, self._model, chosen, checked)
@@ -293,14 +332,18 @@ class Run:
         labels = [LabelsPiece(folder, file, ["cluster"]) for file in self._label_files]
         if name in given["carried"]:
             return score_labels(labels, [LabelsPiece(folder, file, [name]) for file in self._label_files])
+        inputs = updating.inputs_of(self.summary)
+        return score_labels(labels, [piece for own in inputs for piece in self._truth_in(own, truth)])
+
+    def _truth_in(self, given: dict[str, Any], truth: str) -> Sequence[Any]:
         if not given["paths"]:
             raise InputError(f'the run carries no column "{truth}", and was not made from files.')
         source = jobs.open_input(
             given["paths"], given["features"], None, [truth], self._root.options, exact=True
         )
-        content = given.get("content")  # Runs of format 1 have none.
+        content = given["content"]  # Runs of format 1 have none.
         if source.fingerprint != given["fingerprint"] or (
-            content and not holds_features(source, content, self.summary["label_rows"])
+            content and not holds_features(source, content, given["label_rows"])
         ):
             raise InputError(f"the input has changed since the run. Run the job again with --keep {truth}.")
-        return score_labels(labels, source.pieces)
+        return source.pieces

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -19,11 +20,17 @@ from peakscale.pipeline.runtime.columns import Column
 from peakscale.pipeline.stages.dataset import Clustering, Dataset
 from peakscale.pipeline.stages.even import Derived, even_out
 from peakscale.pipeline.stages.exchange import lookup_all
+from peakscale.pipeline.stages.graph import Graph
 
 REACH_NEIGHBOR = 3  # A new row of a cluster is nearly always closer to it than its loneliest row's third.
 
+# Gives another clustering, and for each of its clusters the one that it is most like.
+Revision = Callable[[Dataset, Graph, Clustering], tuple[Clustering, Ints]]
 
-def decide(data: Dataset, method: Method, options: Options) -> tuple[Clustering, Arrays]:
+
+def decide(
+    data: Dataset, method: Method, options: Options, revise: Revision | None = None
+) -> tuple[Clustering, Arrays]:
     """The clustering and its census."""
     if not method.uses_graph:
         found = method.module.fit(data, options)
@@ -53,6 +60,9 @@ def decide(data: Dataset, method: Method, options: Options) -> tuple[Clustering,
             method.module.predict, data.points.coordinates, found.per_cluster, found.details
         )
         found.columns |= {name: labels[name] for name in labels.part(0)}
+    if revise:
+        found, like = revise(data, data.graph(k), found)
+        reach, scale = reach[like], scale._replace(looseness=scale.looseness[like])
     return _by_size(data, found, first_row, reach, scale)
 
 

@@ -20,12 +20,13 @@ from peakscale.pipeline.calibrate import scale_of
 from peakscale.pipeline.methods import METHODS
 from peakscale.pipeline.options import Settings
 from peakscale.pipeline.results.model import Model
+from peakscale.pipeline.results.names.ids import ids_by_column, with_ids
 from peakscale.pipeline.results.rows import with_levels
 from peakscale.pipeline.runtime.columns import Column, load
-from peakscale.pipeline.runtime.job import Job
+from peakscale.pipeline.runtime.job import Fused, Job
 from peakscale.pipeline.runtime.shuffle import Outgoing, Received, by_box
 from peakscale.pipeline.sources.source import Source
-from peakscale.pipeline.stages.scan import Layout, block_rows, scan, starts_of
+from peakscale.pipeline.stages.scan import Blocks, Layout, block_rows, scan, starts_of
 from peakscale.pipeline.stages.shard import Points, in_block_order
 
 # In many dimensions nearly every shard is within the nearest row's distance, but a nearer row is
@@ -153,8 +154,10 @@ def predict_rows(
 ) -> tuple[Layout, Column]:
     """The label columns of each block of new rows."""
     layout, labels = map_rows(job, model, source, invalid_rows, *_labeller(job, model))
-    levels = model.clustering.levels
-    return layout, labels if levels is None else job.map(with_levels, labels, levels)
+    levels, ids = model.clustering.levels, ids_by_column(model)
+    if levels is None and not ids:
+        return layout, labels
+    return layout, job.map(with_ids, Fused(with_levels, labels, levels), ids)
 
 
 def label_guests(job: Job, model: Model) -> None:
@@ -163,19 +166,27 @@ def label_guests(job: Job, model: Model) -> None:
     model.guest_labels = labels = _map_blocks(
         job, model.points.origin.guests, model.points, *_labeller(job, model)
     )
-    rows, noise = count_labels(job, labels, model.n_clusters)
+    rows, noise = count_labels(job, labels, np.arange(model.n_clusters))
     model.census |= {"rows": model.census["rows"] + rows, "noise": model.census["noise"] + noise}
 
 
-def count_labels(job: Job, labels: Column, n_clusters: int) -> Ints:
+def count_labels(job: Job, labels: Column, ids: Ints) -> Ints:
     """Each cluster's rows, and its noise rows."""
-    return job.map(_count_labels, labels["cluster"], labels["is_noise"], n_clusters).total()
+    return job.map(_count_labels, labels["cluster"], labels["is_noise"], ids).total()
 
 
-def _count_labels(clusters: Ints, is_noise: Array, n_clusters: int) -> Ints:
-    return np.stack(
-        [np.bincount(counted, minlength=n_clusters) for counted in (clusters, clusters[is_noise])]
-    )
+def _count_labels(clusters: Ints, is_noise: Array, ids: Ints) -> Ints:
+    span = int(ids.max()) + 1
+    return np.stack([np.bincount(counted, minlength=span)[ids] for counted in (clusters, clusters[is_noise])])
+
+
+def scan_new(job: Job, model: Model, source: Source, invalid_rows: str) -> Blocks:
+    if source.n_features != model.features.count:
+        raise InputError(
+            f"the input has {source.n_features} features, but the fit had {model.features.count}."
+        )
+    with job.progress.stage("scan"):
+        return scan(job, source, Settings(metric=model.settings["metric"], invalid_rows=invalid_rows))
 
 
 def map_rows(
@@ -187,12 +198,7 @@ def map_rows(
     *arguments: Any,
 ) -> tuple[Layout, Column]:
     """`function(points, *arguments)`, a dict of per-point arrays, over new rows in the model's space."""
-    if source.n_features != model.features.count:
-        raise InputError(
-            f"the input has {source.n_features} features, but the fit had {model.features.count}."
-        )
-    with job.progress.stage("scan"):
-        blocks = scan(job, source, Settings(metric=model.settings["metric"], invalid_rows=invalid_rows))
+    blocks = scan_new(job, model, source, invalid_rows)
     with job.progress.stage("predict"):
         return blocks.layout, _map_blocks(job, blocks.values, model.points, function, *arguments)
 

@@ -110,6 +110,15 @@ def recut(run: str, output: str, **options: Any) -> None:
 
 
 @commands.command(cls=GroupedCommand)
+@together(click.argument("run"), _inputs, _output, _features)
+@together(flags_of(Settings, "invalid_rows"), flags_of(Resources))
+def update(run: str, inputs: tuple[str, ...], output: str, **options: Any) -> None:
+    """Add new rows to a run. Clusters keep their ids."""
+    options = _given(options)
+    _close(peakscale.open_run(run).update(list(inputs), output, **options), output)
+
+
+@commands.command(cls=GroupedCommand)
 @together(click.argument("run"), _inputs, _output, _features, _carried)
 @together(flags_of(Settings, "invalid_rows"), flags_of(Resources))
 def predict(run: str, inputs: tuple[str, ...], output: str, **options: Any) -> None:

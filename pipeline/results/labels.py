@@ -17,6 +17,7 @@ from peakscale.algorithms.arrays import Array, Arrays, Bools, RowIds
 from peakscale.algorithms.errors import InputError
 from peakscale.pipeline.options import suggest
 from peakscale.pipeline.results.model import Model
+from peakscale.pipeline.results.names.ids import numbering
 from peakscale.pipeline.runtime.columns import Each, Parted, as_record, load
 from peakscale.pipeline.runtime.job import Job
 from peakscale.pipeline.stages.dataset import LEVEL_COLUMNS
@@ -170,8 +171,16 @@ def _with_carried(
 ) -> Iterator[pa.Table]:
     for table, batch in side_by_side(tables, batches):
         for place, field in enumerate(carried):
-            table = table.add_column(1 + place, field, batch.column(place))
+            table = table.add_column(1 + place, field, _as_type(batch.column(place), field))
         yield table
+
+
+def _as_type(column: pa.Array, field: pa.Field) -> pa.Array:
+    """The rows that an update adds may need a wider type than the old ones have, or have a narrower one."""
+    try:
+        return column if column.type == field.type else column.cast(field.type)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise InputError(f'"{field.name}" cannot be held as {field.type} in every row: {error}.') from None
 
 
 def _write_piece(
@@ -273,14 +282,14 @@ def tree_table(model: Model) -> pa.Table:
         levels, sizes = np.arange(model.n_clusters)[:, None], model.census["size"]
     else:
         levels, sizes = levels[sizes > 0], sizes[sizes > 0]
-    tables = []
+    tables, ids = [], numbering(model).levels
     for number, level in enumerate(levels.T):
         clusters, firsts = np.unique(level, return_index=True)
         columns = {
             "level": as_arrow(np.full(len(clusters), number, np.int32)),
-            "cluster": as_arrow(clusters.astype(np.int32)),
+            "cluster": as_arrow(ids[number]),
             "parent": as_arrow(
-                levels[firsts, number - 1].astype(np.int32), np.full(len(clusters), number > 0)
+                ids[number - 1][levels[firsts, number - 1]], np.full(len(clusters), number > 0)
             ),
             "size": as_arrow(np.bincount(level, sizes).astype(sizes.dtype)),
         }

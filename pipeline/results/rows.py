@@ -6,7 +6,8 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Arrays, Bools, Ints
 from peakscale.pipeline.results.model import Model
-from peakscale.pipeline.runtime.columns import Each
+from peakscale.pipeline.results.names.ids import ids_by_column, with_ids
+from peakscale.pipeline.runtime.columns import Each, Parted
 from peakscale.pipeline.runtime.job import Fused, Job
 from peakscale.pipeline.stages.dataset import LABEL_COLUMNS, LEVEL_COLUMNS
 from peakscale.pipeline.stages.shard import unfold
@@ -14,9 +15,19 @@ from peakscale.pipeline.stages.shard import unfold
 
 def by_row(job: Job, model: Model) -> Fused:
     """As a task's argument. "duplicate_of" is -1 where a row repeats none."""
+    return as_ids(numbered_rows(job, model), model)
+
+
+def as_ids(labels: Parted, model: Model) -> Fused:
+    return Fused(with_ids, labels, ids_by_column(model))
+
+
+def numbered_rows(job: Job, model: Model) -> Fused:
+    """As `by_row`, with the clusters numbered by size, as in the model."""
     origin, clustering = model.points.origin, model.clustering
     values = unfold(job, origin, clustering.columns, model.guest_labels)
-    return Fused(_finish, values, origin.layout.usable, Each(origin.layout.starts[:-1]), clustering.levels)
+    starts = Each(origin.layout.starts[:-1])
+    return Fused(_finish, values, origin.layout.usable, starts, clustering.levels)
 
 
 def _finish(values: Arrays, usable: Bools, start: int, levels: Ints | None) -> Arrays:

@@ -25,7 +25,7 @@ from peakscale.pipeline.storage.store import DamagedFileError, Store, checksum, 
 
 FORMAT_VERSION = 2
 SUMMARY = "summary.json"
-RESULT_FILES = ["clusters.parquet", "tree.parquet", "report.html"]
+RESULT_FILES = ["clusters.parquet", "tree.parquet", "changes.parquet", "report.html"]
 OWN_NAMES = (SUMMARY, *RESULT_FILES, "labels", "state")
 MARKER = "peakscale.json"  # In state/: shows that the names above are ours to replace.
 JOURNAL = "publishing.json"  # In state/: a whole result lies ready, and whoever comes next puts it in place.

@@ -45,9 +45,9 @@ def require_text(field: pa.Field, name: str) -> None:
 
 
 def keywords_from_text(
-    job: Job, files: list[str], leaf_column: str, text_column: str, tree: Hierarchy, seed: int
+    job: Job, files: list[str], leaf_column: str, text_column: str, tree: Hierarchy, ids: Ints, seed: int
 ) -> list[list[str]]:
-    """Each node's keywords. `files` are labels in the job's store."""
+    """Each node's keywords. `files` are labels in the job's store, and `ids` are the leaves'."""
     assert job.store is not None
     pieces = [LabelsPiece(job.store, file, ["row", leaf_column, text_column]) for file in files]
 
@@ -55,21 +55,23 @@ def keywords_from_text(
         count = int(np.clip(GATHERED_COUNTS // values_each, 1, len(pieces)))
         return Each([pieces[first::count] for first in range(count)], digest(files))
 
-    rows, characters = job.map(_measure, tasks(2 * tree.n_leaves), tree.n_leaves).total()
+    rows, characters = job.map(_measure, tasks(2 * tree.n_leaves), ids).total()
     chances, share = keywords.sample_chances(rows, int(characters.sum()))
-    parts = job.map(_sample_texts, tasks(1), chances, share, seed).collect()
+    parts = job.map(_sample_texts, tasks(1), ids, chances, share, seed).collect()
     sample = sorted(row for part in parts for row in json.loads(part.tobytes()))
     leaves = np.array([leaf for _, leaf, _ in sample], np.int64)
     proposal = keywords.propose([text for *_, text in sample], leaves, 1 / chances[leaves], tree)
     if proposal.spellings and (len(sample) < rows.sum() or share < 1):
         tally = keywords.tally_for(proposal, tree)
-        counts = job.map(_count_terms, tasks(len(tally.keys)), tally, tree).total()
+        counts = job.map(_count_terms, tasks(len(tally.keys)), ids, tally, tree).total()
         proposal = keywords.rescored(proposal, tally, counts, rows, tree)
     return keywords.choose(proposal, tree)
 
 
-def _batches(pieces: list[LabelsPiece]) -> Iterator[_Batch]:
+def _batches(pieces: list[LabelsPiece], ids: Ints) -> Iterator[_Batch]:
     """The rows that have a cluster. A null text is an empty one."""
+    numbers = np.zeros(ids.max() + 1, np.int32)
+    numbers[ids] = np.arange(len(ids))
     for piece in pieces:
         for batch in piece.carried(BATCH_ROWS):
             if batch.column(1).null_count:
@@ -84,7 +86,7 @@ def _batches(pieces: list[LabelsPiece]) -> Iterator[_Batch]:
                 offsets[:-1],
                 np.minimum(np.diff(offsets), READ_BYTES),
             )
-            yield _Batch(_as_numpy(rows, np.int64), _as_numpy(leaves, np.int32), *spans)
+            yield _Batch(_as_numpy(rows, np.int64), numbers[_as_numpy(leaves, np.int32)], *spans)
 
 
 def _as_numpy(column: pa.Array, dtype: type) -> Array:
@@ -92,19 +94,19 @@ def _as_numpy(column: pa.Array, dtype: type) -> Array:
     return np.frombuffer(column.buffers()[1], dtype)[column.offset : column.offset + len(column)]
 
 
-def _measure(pieces: list[LabelsPiece], n_leaves: int) -> Ints:
+def _measure(pieces: list[LabelsPiece], ids: Ints) -> Ints:
     """Each leaf's rows, and the length of their texts."""
-    totals = np.zeros((2, n_leaves), np.int64)
-    for batch in _batches(pieces):
+    totals = np.zeros((2, len(ids)), np.int64)
+    for batch in _batches(pieces, ids):
         np.add.at(totals[0], batch.leaves, 1)
         np.add.at(totals[1], batch.leaves, batch.lengths)
     return totals
 
 
-def _sample_texts(pieces: list[LabelsPiece], chances: Floats, share: float, seed: int) -> Array:
+def _sample_texts(pieces: list[LabelsPiece], ids: Ints, chances: Floats, share: float, seed: int) -> Array:
     """The bytes of a JSON list of row, leaf and text."""
     sample: list[tuple[int, int, str]] = []
-    for batch in _batches(pieces):
+    for batch in _batches(pieces, ids):
         drawn = np.flatnonzero(priorities(batch.rows, chances[batch.leaves], seed) >= 1)
         sample += zip(
             batch.rows[drawn].tolist(), batch.leaves[drawn].tolist(), batch.texts(drawn, share), strict=True
@@ -112,5 +114,7 @@ def _sample_texts(pieces: list[LabelsPiece], chances: Floats, share: float, seed
     return np.frombuffer(json.dumps(sample, ensure_ascii=False).encode(), np.uint8)
 
 
-def _count_terms(pieces: list[LabelsPiece], tally: keywords.Tally, tree: Hierarchy) -> Ints:
-    return keywords.count_terms(((batch.texts(), batch.leaves) for batch in _batches(pieces)), tally, tree)
+def _count_terms(pieces: list[LabelsPiece], ids: Ints, tally: keywords.Tally, tree: Hierarchy) -> Ints:
+    return keywords.count_terms(
+        ((batch.texts(), batch.leaves) for batch in _batches(pieces, ids)), tally, tree
+    )

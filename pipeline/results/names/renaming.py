@@ -33,10 +33,10 @@ def ask(namer: Namer, tree: pa.Table, clusters: pa.Table, level: int) -> dict[in
     rows = level_rows(tree)[level]
     records = tree.slice(rows.start, len(rows)).to_pylist()
     answers = {}
-    for cluster, exemplars in enumerate(_exemplars(tree, clusters, level)):
-        if (name := namer(records[cluster] | {"exemplars": exemplars})) is not None:
-            answers[cluster] = _checked_name(name, cluster)
-    taken = {record["name"] for cluster, record in enumerate(records) if cluster not in answers}
+    for record, exemplars in zip(records, _exemplars(tree, clusters, level), strict=True):
+        if (name := namer(record | {"exemplars": exemplars})) is not None:
+            answers[record["cluster"]] = _checked_name(name, record["cluster"])
+    taken = {record["name"] for record in records if record["cluster"] not in answers}
     for cluster in answers:
         while answers[cluster] in taken:
             answers[cluster] += f" ({cluster})"
@@ -51,11 +51,16 @@ def _exemplars(tree: pa.Table, clusters: pa.Table, level: int) -> list[list[dict
         return [[] for _ in rows[level]]
     found, parents = clusters["exemplars"].to_pylist(), tree["parent"].to_pylist()
     for finer in range(answer, level, -1):
-        parts: list[list[Any]] = [[] for _ in rows[finer - 1]]
+        parts: dict[int, list[Any]] = {cluster: [] for cluster in _rows_by_id(tree, finer - 1)}
         for row, exemplars in zip(rows[finer], found, strict=True):
             parts[parents[row]].append(exemplars)
-        found = [list(filter(None, chain(*zip_longest(*own))))[: 2 * EXEMPLARS] for own in parts]
+        found = [list(filter(None, chain(*zip_longest(*own))))[: 2 * EXEMPLARS] for own in parts.values()]
     return found
+
+
+def _rows_by_id(tree: pa.Table, level: int) -> dict[int, int]:
+    rows = level_rows(tree)[level]
+    return dict(zip(tree["cluster"][rows.start : rows.stop].to_pylist(), rows, strict=True))
 
 
 def _checked_name(name: Any, cluster: int) -> str:
@@ -69,13 +74,18 @@ def _checked_name(name: Any, cluster: int) -> str:
 
 
 def renamed(tree: pa.Table, level: int, names: Mapping[int, str]) -> pa.Table:
-    rows = level_rows(tree)[level]
+    rows = _rows_by_id(tree, level)
     for cluster in names:
-        if not _is_below(cluster, len(rows)):
-            raise InputError(f"there is no cluster {cluster!r}: level {level} has 0 to {len(rows) - 1}.")
+        if not _is_below(cluster, max(rows) + 1) or cluster not in rows:
+            gaps = ", with gaps" * (max(rows) - min(rows) >= len(rows))
+            raise InputError(
+                f"there is no cluster {cluster!r}: level {level} has {min(rows)} to {max(rows)}{gaps}."
+            )
     tree = with_given(tree, {rows[cluster]: _checked_name(name, cluster) for cluster, name in names.items()})
     owners: dict[str, int] = {}
-    for cluster, name in enumerate(tree["name"][rows.start : rows.stop].to_pylist()):
+    held = tree["name"].to_pylist()
+    for cluster, row in rows.items():
+        name = held[row]
         if owners.setdefault(name, cluster) != cluster:
             raise InputError(
                 f'clusters {owners[name]} and {cluster} would both be "{name}". Names must differ.'

@@ -14,6 +14,7 @@ from peakscale.pipeline.results.labels import as_arrow, tree_table
 from peakscale.pipeline.results.model import Model
 from peakscale.pipeline.results.names.from_text import keywords_from_text
 from peakscale.pipeline.results.names.from_traits import wordings_from_traits
+from peakscale.pipeline.results.names.ids import numbering
 from peakscale.pipeline.results.names.wording import distinct_names, from_keywords
 from peakscale.pipeline.runtime.job import Job
 from peakscale.pipeline.stages.dataset import LEVEL_COLUMNS
@@ -34,27 +35,28 @@ def named_tree(
 ) -> pa.Table:
     """The table of tree.parquet. `text` is a column of `labels`, which are files in the job's store."""
     table, tree, given = tree_table(model), _hierarchy(model), given or {}
+    ids = numbering(model).levels
     if text is None:
         leaf_sizes = np.array(table["size"][-tree.n_leaves :].to_pylist(), float)
         wordings = wordings_from_traits(job, model, tree, leaf_sizes)
     else:
         leaf = "cluster" if model.clustering.levels is None else LEVEL_COLUMNS[len(tree.paths) - 1]
-        found = keywords_from_text(job, list(labels), leaf, text, tree, model.settings["seed"])
+        found = keywords_from_text(job, list(labels), leaf, text, tree, ids[-1], model.settings["seed"])
         wordings = list(map(from_keywords, found))
     names: list[str] = []
-    for path in tree.paths:
+    for path, own_ids in zip(tree.paths, ids, strict=True):
         rows = range(path.min(), path.max() + 1)
         names += distinct_names(
-            wordings[rows.start : rows.stop], [given[row] for row in rows if row in given]
+            wordings[rows.start : rows.stop], [given[row] for row in rows if row in given], own_ids.tolist()
         )
     offsets = as_arrow(starts_of(np.array([len(wording.keywords) for wording in wordings])).astype(np.int32))
-    words = _strings([word for wording in wordings for word in wording.keywords])
-    table = table.append_column("name", _strings(names))
+    words = as_strings([word for wording in wordings for word in wording.keywords])
+    table = table.append_column("name", as_strings(names))
     table = table.append_column("keywords", pa.ListArray.from_arrays(offsets, words))
     return with_given(table.append_column("renamed", as_arrow(np.zeros(len(table), bool))), given)
 
 
-def _strings(texts: Sequence[str]) -> pa.Array:
+def as_strings(texts: Sequence[str]) -> pa.Array:
     """`pa.array` would import pandas."""
     encoded = [text.encode() for text in texts]
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
@@ -67,7 +69,7 @@ def with_given(tree: pa.Table, given: Given) -> pa.Table:
     names = [given.get(row, name) for row, name in enumerate(tree["name"].to_pylist())]
     renamed = np.array(tree["renamed"].to_pylist())
     renamed[list(given)] = True
-    for column, values in (("name", _strings(names)), ("renamed", as_arrow(renamed))):
+    for column, values in (("name", as_strings(names)), ("renamed", as_arrow(renamed))):
         tree = tree.set_column(tree.column_names.index(column), column, values)
     return tree
 
@@ -88,9 +90,17 @@ def answer_level(tree: pa.Table, n_clusters: int) -> int:
     return [len(rows) for rows in level_rows(tree)].index(n_clusters)
 
 
+def by_size(clusters: pa.Table) -> pa.Table:
+    """With "cluster" as the model and its overview number them, and what users see in "id"."""
+    numbers = as_arrow(np.arange(len(clusters), dtype=np.int32))
+    return clusters.set_column(0, "cluster", numbers).append_column("id", clusters["cluster"])
+
+
 def with_names(clusters: pa.Table, tree: pa.Table) -> pa.Table:
+    """With the tree's ids, names and keywords."""
     own = tree.slice(level_rows(tree)[answer_level(tree, len(clusters))].start, len(clusters))
     clusters = clusters.drop_columns([name for name in ("name", "keywords") if name in clusters.column_names])
+    clusters = clusters.set_column(0, "cluster", own["cluster"])
     return clusters.append_column("name", own["name"]).append_column("keywords", own["keywords"])
 
 

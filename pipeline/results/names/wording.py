@@ -62,10 +62,12 @@ def from_place(north: float, east: float) -> Wording:
     return Wording(names[:1], names)
 
 
-def distinct_names(wordings: Sequence[Wording], reserved: Collection[str] = ()) -> list[str]:
+def distinct_names(
+    wordings: Sequence[Wording], reserved: Collection[str] = (), ids: Sequence[int] | None = None
+) -> list[str]:
     """For the clusters of one level, in order. One that has nothing else to tell it apart gets its number."""
     taken, names = set(reserved), []
-    for cluster, wording in enumerate(wordings):
+    for cluster, wording in zip(ids or range(len(wordings)), wordings, strict=True):
         name = next((name for name in wording.names if name not in taken), None)
         name = name or (f"{wording.names[0]} ({cluster})" if wording.names else f"cluster {cluster}")
         while name in taken:

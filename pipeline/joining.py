@@ -1,0 +1,157 @@
+"""A run's nodes and new rows as one set of points, sharded as a fit of all the rows would be."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Generic, NamedTuple
+
+import numpy as np
+
+from peakscale.algorithms.arrays import Array, Floats, Ints, RowIds
+from peakscale.algorithms.geometry.fold import fold
+from peakscale.algorithms.geometry.partition import Partition, home_shards
+from peakscale.algorithms.geometry.sampling import stratified_positions
+from peakscale.algorithms.geometry.space import Space
+from peakscale.algorithms.neighbors.lists import places_among
+from peakscale.algorithms.records import Held, concatenated, take_rows
+from peakscale.pipeline.runtime.columns import Column, Each
+from peakscale.pipeline.runtime.job import Job, Outgoing
+from peakscale.pipeline.runtime.shuffle import Received
+from peakscale.pipeline.stages.scan import Blocks, Layout, RowSample, keep_sample, places_by_part, starts_of
+from peakscale.pipeline.stages.shard import (
+    Members,
+    Origin,
+    Points,
+    Shard,
+    arrange,
+    as_points,
+    plan_partition,
+    shard,
+)
+
+
+class Past(NamedTuple, Generic[Held]):
+    """What each node was in the earlier run."""
+
+    label: Held  # Or -1, if all its rows are new.
+    weight: Held  # Of its old rows.
+
+
+class _Nodes(NamedTuple, Generic[Held]):
+    point: Held
+    row: Held
+    n_rows: Held
+    weight: Held
+
+
+class _Joined(NamedTuple, Generic[Held]):
+    shard: Shard[Held]
+    past: Past[Held]
+
+
+@dataclass(eq=False, repr=False)
+class _Chained(Column):
+    links: tuple[Column, ...] = ()  # They hold their files.
+
+
+def end_to_end(first: Column, second: Column) -> Column:
+    return _Chained(first.parts + second.parts, f"{first.key}+{second.key}", links=(first, second))
+
+
+def join(
+    job: Job, old: Points, labels: Column, blocks: Blocks, shard_rows: int, engine: str | None, seed: int
+) -> tuple[Points, Past[Column]]:
+    """`labels` are the old nodes'. A new row that equals an old one joins its node."""
+    partition = _plan(job, old, blocks, shard_rows, seed)
+    new = shard(job, blocks, old.space, partition)
+    n_shards, layout = new.n_shards, old.origin.layout
+    homes, nodes = job.send(_send_nodes, _nodes_of(old), labels, partition, boxes=n_shards)
+    _, members = job.send(_send_members, old.origin.members, old.rows, homes, boxes=n_shards)
+    arrivals = _nodes_of(new), new.origin.members, layout.n_rows, len(layout.pieces)
+    joined: _Joined[Column] = job.map(_settle, nodes, members, *arrivals, engine, seed).split(_Joined)
+    origin = _origin(old.origin, new.origin, joined.shard.members)
+    points = as_points(joined.shard, old.space, partition, origin, engine, old.weighted or new.weighted)
+    return points, joined.past
+
+
+def join_samples(
+    job: Job, old: RowSample[Column], n_before: int, blocks: Blocks, size: int, seed: int
+) -> RowSample[Column]:
+    """About `size` rows, in which old and new ones have their due shares."""
+    starts, rate = starts_of(old.places.sizes()), size / (n_before + blocks.n_usable)
+    kept = stratified_positions(int(starts[-1]), math.ceil(rate * n_before), seed)
+    thinned = job.map(take_rows, old, Each(places_by_part(kept, starts))).split(RowSample)
+    added = keep_sample(job, blocks, math.ceil(rate * blocks.n_usable), seed)
+    return RowSample(*map(end_to_end, thinned, added))
+
+
+def _plan(job: Job, old: Points, blocks: Blocks, shard_rows: int, seed: int) -> Partition | None:
+    """Afresh, since new rows may all fall in one of the old shards."""
+    placed = end_to_end(old.coordinates, job.map(_place, blocks.values, old.space))
+    as_they_are = Space("euclidean", np.zeros(old.width), np.ones(old.width), 1.0, old.space.double)
+    return plan_partition(job, replace(blocks, values=placed), as_they_are, shard_rows, seed)
+
+
+def _place(values: Floats, space: Space) -> Floats:
+    return space.place(values)
+
+
+def _nodes_of(points: Points) -> _Nodes[Column]:
+    return _Nodes(points.coordinates, points.rows, points.counts, points.weights)
+
+
+def _send_nodes(nodes: _Nodes[Array], labels: Ints, partition: Partition | None) -> Outgoing:
+    homes = np.zeros(len(labels), np.int32) if partition is None else home_shards(partition, nodes.point)
+    return Outgoing(homes, nodes._asdict() | {"label": labels}, kept=homes)
+
+
+def _send_members(members: Members[Array], rows: RowIds, homes: Ints) -> Outgoing:
+    """A node's first row names it on the way."""
+    return Outgoing(homes[members.node], members._replace(node=rows[members.node]))
+
+
+def _settle(
+    sent_nodes: Received,
+    sent_members: Received,
+    new: _Nodes[Array],
+    new_members: Members[Array],
+    first_row: int,
+    first_block: int,
+    engine: str | None,
+    seed: int,
+) -> _Joined[Array]:
+    records, old_members = sent_nodes.read(), sent_members.read_as(Members)
+    order = np.argsort(records["row"])  # As a fit has them.
+    old = take_rows(_Nodes(*(records.pop(name) for name in _Nodes._fields)), order)
+    n_old, both = len(order), concatenated([old, new._replace(row=new.row + first_row)])
+    del old
+    firsts, nodes = fold(both.point)
+    members = concatenated(
+        [
+            old_members._replace(node=nodes[places_among(both.row[:n_old], old_members.node)]),
+            Members(new_members.block + first_block, new_members.group, nodes[n_old + new_members.node]),
+        ]
+    )
+    counts, weights = (np.bincount(nodes, values).astype(np.float64) for values in (both.n_rows, both.weight))
+    labels, old_weights = np.full(len(firsts), -1, np.int32), np.zeros(len(firsts))
+    labels[nodes[:n_old]], old_weights[nodes[:n_old]] = records["label"][order], both.weight[:n_old]
+    rows, points = both.row[firsts], both.point[firsts] if len(firsts) < len(nodes) else both.point
+    del both
+    settled = Shard(points, rows, counts.astype(np.int64), weights, members, {})
+    settled = arrange(settled, engine, seed, overwrite=True) if engine else settled
+    moved = places_among(rows, settled.rows)
+    return _Joined(settled, Past[Array](labels[moved], old_weights[moved]))
+
+
+def _origin(old: Origin, new: Origin, members: Members[Column]) -> Origin:
+    layout = Layout(
+        end_to_end(old.layout.usable, new.layout.usable),
+        np.append(old.layout.pieces, new.layout.pieces + old.layout.n_pieces),
+        old.layout.n_pieces + new.layout.n_pieces,
+    )
+    guests = None
+    if (some := old.guests or new.guests) is not None:
+        nobody = np.empty((0, some.part(0).shape[1]))
+        guests = end_to_end(*(own.guests or Column([nobody] * len(own.groups)) for own in (old, new)))
+    return Origin(layout, end_to_end(old.groups, new.groups), members, guests)
