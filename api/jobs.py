@@ -25,6 +25,7 @@ from peakscale.pipeline.results.names.from_text import require_text
 from peakscale.pipeline.results.names.ids import numbering
 from peakscale.pipeline.results.names.tables import Given, by_size, named_tree, with_names
 from peakscale.pipeline.results.overview import overview
+from peakscale.pipeline.results.profiles import as_column, profile_clusters
 from peakscale.pipeline.results.rows import by_row
 from peakscale.pipeline.results.rundir import Draft, claim
 from peakscale.pipeline.results.state import save_model
@@ -39,6 +40,7 @@ from peakscale.pipeline.runtime.resources import Resources, open_executor
 from peakscale.pipeline.sources.files.listing import refuse_output_inside
 from peakscale.pipeline.sources.files.opening import open_files
 from peakscale.pipeline.sources.files.tables import TablePiece
+from peakscale.pipeline.sources.keyed_frames import is_frame, open_keyed_frame
 from peakscale.pipeline.sources.readings import WatchedPiece, confirm, watched
 from peakscale.pipeline.sources.source import Source
 from peakscale.pipeline.stages.dataset import LABEL_COLUMNS
@@ -99,21 +101,17 @@ def open_input(
     exact: bool = False,
     metric: str | None = None,
 ) -> Source:
+    columns = as_list(features) or None, id, as_list(keep), LABEL_COLUMNS
+    if is_frame(inputs):
+        return open_keyed_frame(inputs, *columns, exact=exact, geographic=metric == "haversine")
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     if not isinstance(paths, list | tuple) or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise InputError(
-            f"the input must be paths or URLs, not a {type(inputs).__name__}. "
-            "For data in memory or on Dask, use an estimator such as PeakClustering."
+            f"the input must be paths, URLs or a data frame, not a {type(inputs).__name__}. "
+            "For an array, use an estimator such as PeakClustering."
         )
     return open_files(
-        as_list(paths),
-        as_list(features) or None,
-        id,
-        as_list(keep),
-        LABEL_COLUMNS,
-        storage_options,
-        exact=exact,
-        geographic=metric == "haversine",
+        as_list(paths), *columns, storage_options, exact=exact, geographic=metric == "haversine"
     )
 
 
@@ -229,12 +227,16 @@ def _shares(job: Job, model: Model, labels: Column) -> list[dict[str, Any]]:
 def write_model(job: Job, model: Model, carried: Carried, given: Given | None = None) -> Result:
     with job.progress.stage("write"):
         layout, exemplars = model.points.origin.layout, model.census["exemplars"]
-        labels = write_labels(job, layout, by_row(job, model), carried.pieces, carried.schema, exemplars)
+        rows = by_row(job, model)
+        labels = write_labels(job, layout, rows, carried.pieces, carried.schema, exemplars)
+        profiles = profile_clusters(job, model, rows)
+        del rows  # Its files can go.
         model.overview = overview(job, model)
         summary = {"kind": "fit", **describe_model(job, model), "input": carried.description}
     with job.progress.stage("names"):
         text = carried.description.get("text")
         tree = named_tree(job, model, labels.files, carried.description["renamed"].get(text, text), given)
+    tree = tree.append_column("profile", as_column([each for level in profiles.levels for each in level]))
     return Result(labels, summary, model, tree)
 
 

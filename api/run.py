@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 
 def fit(
-    input: Path | list[Path],
+    input: Path | list[Path] | Any,
     output: Path,
     *,
     features: Names = None,
@@ -51,7 +51,9 @@ def fit(
     progress: bool | None = None,
     **options: Any,
 ) -> Run:
-    """Cluster the rows of Parquet, CSV or .npy files, and write a run directory at `output`.
+    """Cluster the rows of files or of a data frame, and write a run directory at `output`.
+
+    Files are Parquet, CSV, .npy or .npz, and a frame is of pandas, Polars, Arrow or Dask.
 
     It runs on the current Dask `Client`, if there is one, and else on this machine's cores. The same call
     resumes a job that was stopped. `options` are the settings (`metric`, `scale`, `seed`, `invalid_rows`,

@@ -84,7 +84,9 @@ def recall(points: np.ndarray) -> None:
     truth = Truth(points, 2000)
     for label, shard_rows in (("default", None), ("one", len(points)), ("sixteen", -(-len(points) // 16))):
         job = Job(ThreadExecutor())
-        sharded, _ = load_points(job, open_data(points), Settings(shard_rows=shard_rows), index=True)
+        sharded, _ = load_points(
+            job, open_data(points), Settings(scale="none", shard_rows=shard_rows), index=True
+        )
         data = Dataset(job, sharded, 0)
         graph = build_graph(job, sharded, K)
         recalls = truth.recalls(lists_by_row(data, graph, K)["indices"].gather()[truth.rows])

@@ -15,6 +15,7 @@ MOST_MODULES = 15
 # line may not import each other.
 ROOMS = [
     "algorithms/",
+    "algorithms/tables/",
     "algorithms/geometry/",
     "algorithms/neighbors/",
     "algorithms/auto/ algorithms/peaks/ algorithms/fuzzy/ algorithms/summaries/",

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from peakscale.algorithms.arrays import Array, Bools, Floats, Ints
-from peakscale.algorithms.encoding import Encoding
 from peakscale.algorithms.errors import InputError
-from peakscale.algorithms.gaps import Donors, donors_from, fill_gaps
 from peakscale.algorithms.kernel import kernel
+from peakscale.algorithms.tables.encoding import Encoding
+from peakscale.algorithms.tables.gaps import Donors, donors_from, fill_gaps
 
 EARTH_RADIUS_KM = 6371.0088
 LARGEST_VALUE = 1e150  # Differences can still be squared.

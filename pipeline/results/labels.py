@@ -113,7 +113,8 @@ def write_labels(
     blocks = [[_Block(int(starts[i]), layout.usable.part(i), values.part(i)) for i in span] for span in spans]
     sources = Each(pieces) if carried else None
     wanted = np.unique(wanted[wanted >= 0])
-    parts = job.map(_write_piece, Each(blocks, values.key), sources, carried, wanted, job.store).collect()
+    # A piece of a Dask frame is computed only as a task's first argument.
+    parts = job.map(_write_piece, sources, Each(blocks, values.key), carried, wanted, job.store).collect()
     written = [as_record(_File, part) for part in parts]
     assert job.store is not None
     if job.progress.reused_any:
@@ -184,7 +185,7 @@ def _as_type(column: pa.Array, field: pa.Field) -> pa.Array:
 
 
 def _write_piece(
-    blocks: list[_Block], piece: Any, carried: pa.Schema | None, wanted: RowIds, store: Store
+    piece: Any, blocks: list[_Block], carried: pa.Schema | None, wanted: RowIds, store: Store
 ) -> _File:
     noise = 0
 

@@ -17,8 +17,8 @@ import pyarrow as pa
 import pyarrow.json
 
 from peakscale.algorithms.arrays import Arrays, Floats, Ints
-from peakscale.algorithms.categories import codes_in
 from peakscale.algorithms.summaries.profiles import circles, commonest, spreads
+from peakscale.algorithms.tables.categories import codes_in
 from peakscale.pipeline.results.model import Model
 from peakscale.pipeline.runtime.columns import Parted
 from peakscale.pipeline.runtime.job import Job

@@ -9,12 +9,12 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from peakscale.algorithms.categories import Categories
-from peakscale.algorithms.encoding import Encoding
-from peakscale.algorithms.footing import Tails
-from peakscale.algorithms.gaps import Donors
 from peakscale.algorithms.geometry.partition import Partition
 from peakscale.algorithms.geometry.space import Space
+from peakscale.algorithms.tables.categories import Categories
+from peakscale.algorithms.tables.encoding import Encoding
+from peakscale.algorithms.tables.footing import Tails
+from peakscale.algorithms.tables.gaps import Donors
 from peakscale.pipeline.results.model import Features, Model
 from peakscale.pipeline.runtime.build import BUILD
 from peakscale.pipeline.runtime.columns import is_record

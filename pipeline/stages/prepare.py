@@ -9,10 +9,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from peakscale.algorithms.arrays import Array, Bools, Floats
-from peakscale.algorithms.encoding import Encoding, column_weights, learn_encoding
 from peakscale.algorithms.errors import InputError
-from peakscale.algorithms.footing import NO_TAILS, are_in_one_unit, find_tails
-from peakscale.algorithms.gaps import row_hashes, without_gaps
 from peakscale.algorithms.geometry.scaling import (
     ColumnSums,
     Fences,
@@ -23,6 +20,9 @@ from peakscale.algorithms.geometry.scaling import (
 )
 from peakscale.algorithms.geometry.space import Space
 from peakscale.algorithms.records import Held
+from peakscale.algorithms.tables.encoding import Encoding, column_weights, learn_encoding
+from peakscale.algorithms.tables.footing import NO_TAILS, are_in_one_unit, find_tails
+from peakscale.algorithms.tables.gaps import row_hashes, without_gaps
 from peakscale.pipeline.options import Settings
 from peakscale.pipeline.runtime.columns import Each
 from peakscale.pipeline.runtime.job import Job

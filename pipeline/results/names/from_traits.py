@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -56,12 +55,11 @@ def _draw(nodes: _Sample, leaf_of: Ints, rates: Floats, seed: int) -> _Sample:
 
 
 def _traits(model: Model, sample: _Sample, clusters: Ints, count: int) -> list[Wording]:
-    found: Arrays = traits(sample.coordinates, sample.weights, clusters, count)
-    space, columns, names = model.points.space, found["column"], model.features.names
-    by_trait = replace(
-        space, metric="euclidean", center=space.center[columns], column_units=space.column_units[columns]
-    )
-    means = by_trait.restore(found["inside"])
+    space, names = model.points.space, model.features.names
+    is_number = space.encoding.is_number if space.encoding else np.ones(model.points.width, np.bool_)
+    found: Arrays = traits(sample.coordinates * is_number, sample.weights, clusters, count)
+    columns = np.where(is_number[found["column"]], found["column"], -1)  # A category is neither high nor low.
+    means = space.axes_to_input(found["inside"], columns)
     return [
         from_traits(
             [

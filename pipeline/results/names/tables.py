@@ -99,9 +99,12 @@ def by_size(clusters: pa.Table) -> pa.Table:
 def with_names(clusters: pa.Table, tree: pa.Table) -> pa.Table:
     """With the tree's ids, names and keywords."""
     own = tree.slice(level_rows(tree)[answer_level(tree, len(clusters))].start, len(clusters))
-    clusters = clusters.drop_columns([name for name in ("name", "keywords") if name in clusters.column_names])
+    described = [name for name in ("name", "keywords", "profile") if name in tree.column_names]
+    clusters = clusters.drop_columns([name for name in described if name in clusters.column_names])
     clusters = clusters.set_column(0, "cluster", own["cluster"])
-    return clusters.append_column("name", own["name"]).append_column("keywords", own["keywords"])
+    for name in described:
+        clusters = clusters.append_column(name, own[name])
+    return clusters
 
 
 def carried_over(job: Job, given: Given, before: Model, after: Model) -> dict[int, str]:

@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 
 from peakscale.algorithms.arrays import Floats
-from peakscale.algorithms.codes import is_code
 from peakscale.algorithms.errors import InputError
+from peakscale.algorithms.tables.codes import is_code
 from peakscale.pipeline.sources import arrow
 from peakscale.pipeline.sources.arrow import HEAD_ROWS
 from peakscale.pipeline.sources.files.catalog import Catalog

@@ -3,7 +3,7 @@
 import numpy as np
 
 from peakscale.algorithms.arrays import Floats
-from peakscale.algorithms.footing import standardized
+from peakscale.algorithms.tables.footing import standardized
 
 LEAST_PAIRS = 100
 LEAST_ROWS = 20

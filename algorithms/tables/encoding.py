@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from peakscale.algorithms.arrays import Bools, Floats, Ints
-from peakscale.algorithms.categories import (
+from peakscale.algorithms.tables.categories import (
     FEW_STEPS,
     Categories,
     codes_in,
@@ -16,7 +16,7 @@ from peakscale.algorithms.categories import (
     place_categories,
     step_weight,
 )
-from peakscale.algorithms.footing import NO_TAILS, Tails, standardized
+from peakscale.algorithms.tables.footing import NO_TAILS, Tails, standardized
 
 
 @dataclass(frozen=True)
