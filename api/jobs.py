@@ -229,14 +229,16 @@ def write_model(job: Job, model: Model, carried: Carried, given: Given | None = 
         layout, exemplars = model.points.origin.layout, model.census["exemplars"]
         rows = by_row(job, model)
         labels = write_labels(job, layout, rows, carried.pieces, carried.schema, exemplars)
-        profiles = profile_clusters(job, model, rows)
+        profiles = [each for level in profile_clusters(job, model, rows).levels for each in level]
         del rows  # Its files can go.
         model.overview = overview(job, model)
         summary = {"kind": "fit", **describe_model(job, model), "input": carried.description}
     with job.progress.stage("names"):
         text = carried.description.get("text")
-        tree = named_tree(job, model, labels.files, carried.description["renamed"].get(text, text), given)
-    tree = tree.append_column("profile", as_column([each for level in profiles.levels for each in level]))
+        tree = named_tree(
+            job, model, labels.files, carried.description["renamed"].get(text, text), given, profiles
+        )
+    tree = tree.append_column("profile", as_column(profiles))
     return Result(labels, summary, model, tree)
 
 

@@ -12,12 +12,21 @@ from peakscale.algorithms.records import take_rows
 from peakscale.algorithms.summaries.hierarchy import Hierarchy
 from peakscale.algorithms.summaries.plot_data import traits
 from peakscale.pipeline.results.model import Model
-from peakscale.pipeline.results.names.wording import Wording, from_place, from_traits
+from peakscale.pipeline.results.names.wording import (
+    FEATURE_CHARACTERS,
+    NAME_TRAITS,
+    Wording,
+    from_place,
+    from_traits,
+    led_by,
+)
+from peakscale.pipeline.results.profiles import Profile
 from peakscale.pipeline.runtime.job import Job
 
 SAMPLE_NODES = 20_000
 SAMPLE_VALUES = 1 << 20
 LEAF_SAMPLE_NODES = 100
+TYPICAL = 0.5  # A category names a cluster if it has more than this share of it, and of contrast.
 DESCRIBED_CLUSTERS = 2000  # The largest of each level. The sample has too few rows of any others.
 
 
@@ -44,6 +53,15 @@ def wordings_from_traits(job: Job, model: Model, tree: Hierarchy, leaf_sizes: Fl
         describe = _places if points.space.metric == "haversine" else _traits
         wordings += describe(model, sample, clusters, described) + [Wording([], [])] * (count - described)
     return wordings
+
+
+def with_categories(wording: Wording, profile: Profile) -> Wording:
+    phrases = [
+        f"{trait.column[:FEATURE_CHARACTERS]} {trait.categories[0][:FEATURE_CHARACTERS]}"
+        for trait in profile[:NAME_TRAITS]
+        if trait.categories and trait.shares and min(trait.shares[0], trait.contrast) > TYPICAL
+    ]
+    return led_by(phrases, wording)
 
 
 def _draw(nodes: _Sample, leaf_of: Ints, rates: Floats, seed: int) -> _Sample:

@@ -13,9 +13,10 @@ from peakscale.algorithms.summaries.hierarchy import Hierarchy, hierarchy_of
 from peakscale.pipeline.results.labels import as_arrow, tree_table
 from peakscale.pipeline.results.model import Model
 from peakscale.pipeline.results.names.from_text import keywords_from_text
-from peakscale.pipeline.results.names.from_traits import wordings_from_traits
+from peakscale.pipeline.results.names.from_traits import with_categories, wordings_from_traits
 from peakscale.pipeline.results.names.ids import numbering
 from peakscale.pipeline.results.names.wording import distinct_names, from_keywords
+from peakscale.pipeline.results.profiles import Profile
 from peakscale.pipeline.runtime.job import Job
 from peakscale.pipeline.stages.dataset import LEVEL_COLUMNS
 from peakscale.pipeline.stages.scan import starts_of
@@ -31,7 +32,12 @@ def _hierarchy(model: Model) -> Hierarchy:
 
 
 def named_tree(
-    job: Job, model: Model, labels: Sequence[str] = (), text: str | None = None, given: Given | None = None
+    job: Job,
+    model: Model,
+    labels: Sequence[str] = (),
+    text: str | None = None,
+    given: Given | None = None,
+    profiles: Sequence[Profile] = (),
 ) -> pa.Table:
     """The table of tree.parquet. `text` is a column of `labels`, which are files in the job's store."""
     table, tree, given = tree_table(model), _hierarchy(model), given or {}
@@ -39,6 +45,7 @@ def named_tree(
     if text is None:
         leaf_sizes = np.array(table["size"][-tree.n_leaves :].to_pylist(), float)
         wordings = wordings_from_traits(job, model, tree, leaf_sizes)
+        wordings[: len(profiles)] = map(with_categories, wordings, profiles)
     else:
         leaf = "cluster" if model.clustering.levels is None else LEVEL_COLUMNS[len(tree.paths) - 1]
         found = keywords_from_text(job, list(labels), leaf, text, tree, ids[-1], model.settings["seed"])

@@ -53,6 +53,13 @@ def from_traits(traits: Sequence[tuple[str, bool, float]]) -> Wording:
     return Wording(phrases, _lengthening(phrases, NAME_TRAITS) + _lengthening(means, NAME_TRAITS))
 
 
+def led_by(phrases: list[str], wording: Wording) -> Wording:
+    """With these phrases first."""
+    keywords = phrases + wording.keywords
+    names = [", ".join([*phrases, name]) for name in wording.names]
+    return Wording(keywords, _lengthening(keywords, NAME_TRAITS) + names) if phrases else wording
+
+
 def from_place(north: float, east: float) -> Wording:
     names = [
         f"around {abs(north):.{digits}f}°{'S' if north < 0 else 'N'} "

@@ -134,3 +134,12 @@ def test_a_recut_keeps_a_users_name_where_the_rows_are_the_same(run, tmp_path):
     assert clusters.keywords[0][0] in SUBJECTS
     assert clusters.name[0] not in ("A", "B", "C")
     assert clusters.name[1] == {399: "A", 300: "B", 200: "C"}[clusters["size"][1]]
+
+
+def test_a_category_that_sets_a_cluster_apart_names_it(tmp_path):
+    rng = np.random.default_rng(0)
+    truth = rng.choice(3, 1500, p=[0.4, 0.35, 0.25])
+    columns = {"x": rng.normal(10 * truth), "y": rng.normal(10 * (truth == 1))}
+    table = pa.table(columns | {"plan": np.array(["free", "team", "pro"])[truth]})
+    run = peakscale.fit(table, output=tmp_path / "run", features=["x", "y", "plan"])
+    assert ["plan free" in name for name in run.clusters.name] == [True, False, False]
