@@ -18,7 +18,7 @@ spec:
           secret: {secretName: peakscale-tls, defaultMode: 0440}
       containers:
         - name: job
-          image: &image registry.example.com/peakscale:0.1.0
+          image: &image registry.example.com/peakscale:0.2.0
           args:
             - peakscale
             - fit
