@@ -1,6 +1,7 @@
 """Disturbs a job at seeded points, and compares its labels with an undisturbed run's.
 
     python benchmarks/faults.py [--runs N] [--seed 0] [--methods auto,fcm] [--faults worker,disk]
+                                [--commands fit,update]
     python benchmarks/faults.py --resume-cost [--rows 2_000_000] [--features 8] [-- FLAGS OF FIT]
 
     worker, scheduler, client   that process dies by SIGKILL
@@ -148,9 +149,17 @@ def count_files(folder):
     return sum(path.is_file() for path in Path(folder).rglob("*"))
 
 
-def fit_here(folder, output, method, shard_rows):
+def fit_here(folder, output, method, shard_rows, rows="rows"):
     options = {"features": "x*", "keep": "label", "threads": 1, "progress": False, "overwrite": True}
-    return peakscale.fit(folder / "rows", folder / output, method=method, shard_rows=shard_rows, **options)
+    return peakscale.fit(folder / rows, folder / output, method=method, shard_rows=shard_rows, **options)
+
+
+def job_here(folder, output, command, method, shard_rows):
+    """An update adds the rows to a run of others, which `disturb_at_random` has made."""
+    if command == "fit":
+        return fit_here(folder, output, method, shard_rows)
+    earlier = peakscale.open_run(folder / f"earlier-{method}")
+    return earlier.update(folder / "rows", folder / output, threads=1, progress=False, overwrite=True)
 
 
 def disturbed_run(folder, cluster, reference, fault, stage, rng):
@@ -160,6 +169,8 @@ def disturbed_run(folder, cluster, reference, fault, stage, rng):
     method, shard_rows = summary["method"], summary["settings"]["shard_rows"]
     arguments = ["fit", folder / "rows", "-o", output, "--method", method, "--features", "x*"]
     arguments += ["--keep", "label", "--shard-rows", shard_rows]
+    if "changes" in summary:
+        arguments = ["update", folder / f"earlier-{method}", folder / "rows", "-o", output]
     point = rng.randint(1, PUBLISH_POINTS if stage == PUBLISH else summary["tasks"][stage])
     worker, file = rng.choice(cluster.workers), rng.choice(sorted((folder / "rows").iterdir()))
     delay = rng.uniform(0, 0.01)  # Other tasks go on meanwhile.
@@ -182,7 +193,7 @@ def disturbed_run(folder, cluster, reference, fault, stage, rng):
     try:
         status, said = run_client(arguments, cluster, log, lambda: arm(stage, point, strike))
         if fault == "input" and stage == "scan" and status == 0:  # It may have come before the first reading.
-            expected.append(fit_here(folder, "swapped", method, shard_rows).read_labels())
+            expected.append(job_here(folder, "swapped", arguments[0], method, shard_rows).read_labels())
     finally:
         filler.unlink(missing_ok=True)
         if fault == "input" and struck.exists():
@@ -208,16 +219,25 @@ def disturbed_run(folder, cluster, reference, fault, stage, rng):
     return f"stopped, then reused {sum(run.summary['reused_tasks'].values())}" if status else "went on"
 
 
-def disturb_at_random(folder, runs, seed, methods, faults, rows):
+def disturb_at_random(folder, runs, seed, commands, methods, faults, rows):
     rng = random.Random(seed)
     files._FEWEST_PIECE_VALUES = rows  # So that even this little input is read and written in pieces.
     frozen_workers.SILENT_SECONDS, dask_executor.LOOK_SECONDS = 4, 0.5  # Or each freeze would take a minute.
     write_parquet(folder / "whole", rows, 3, n_clusters=5, seed=seed)
     split(folder / "whole" / "part-00000.parquet", folder / "rows")
-    references = {method: fit_here(folder, method, method, -(-rows // SHARDS)) for method in methods}
+    shard_rows = -(-rows // SHARDS)
+    if "update" in commands:
+        write_parquet(folder / "others", rows, 3, n_clusters=5, seed=seed + 1)
+        for method in methods:
+            fit_here(folder, f"earlier-{method}", method, 2 * shard_rows, "others")
+    references = {
+        (command, method): job_here(folder, f"{command}-{method}", command, method, shard_rows)
+        for method in methods
+        for command in commands
+    }
     places = [
-        (method, stage)
-        for method, reference in references.items()
+        (*job, stage)
+        for job, reference in references.items()
         for stage in [*(stage for stage, tasks in reference.summary["tasks"].items() if tasks), PUBLISH]
     ]
     # The faults take turns, so that a few runs show them all.
@@ -227,13 +247,13 @@ def disturb_at_random(folder, runs, seed, methods, faults, rows):
     cluster, tally, failures = Cluster(folder), Counter(), 0
     try:
         for number in range(runs or len(cases)):
-            method, stage, fault = cases[number % len(cases)]
+            command, method, stage, fault = cases[number % len(cases)]
             try:
-                outcome = disturbed_run(folder, cluster, references[method], fault, stage, rng)
+                outcome = disturbed_run(folder, cluster, references[command, method], fault, stage, rng)
             except AssertionError as error:
                 outcome, failures = f"FAILED: {error}", failures + 1
-            print(f"{number + 1:4} {method:<9}{stage:<12}{fault:<10}{outcome}", flush=True)
-            tally.update([fault, stage, method])
+            print(f"{number + 1:4} {command:<7}{method:<9}{stage:<12}{fault:<10}{outcome}", flush=True)
+            tally.update([fault, stage, method, command])
             cluster.replace_dead_workers()
             shutil.rmtree(folder / "disk" / "run", ignore_errors=True)
     finally:
@@ -327,6 +347,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--runs", type=int, help="default: each fault in each stage of each method")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--commands", type=lambda text: text.split(","), default=["fit", "update"])
     parser.add_argument("--methods", type=lambda text: text.split(","), default=list(METHODS))
     parser.add_argument("--faults", type=lambda text: text.split(","), default=list(FAULTS))
     parser.add_argument("--resume-cost", action="store_true", help="time the rerun of a job killed at 80%%")
@@ -343,6 +364,12 @@ if __name__ == "__main__":
         else:
             with output_disk(Path(scratch, "disk"), small="disk" in given.faults):
                 passed = disturb_at_random(
-                    Path(scratch), given.runs, given.seed, given.methods, given.faults, given.rows or 2000
+                    Path(scratch),
+                    given.runs,
+                    given.seed,
+                    given.commands,
+                    given.methods,
+                    given.faults,
+                    given.rows or 2000,
                 )
     sys.exit(not passed)
