@@ -34,7 +34,8 @@ from peakscale.pipeline.stages.shard import (
 class Past(NamedTuple, Generic[Held]):
     """What each node was in the earlier run."""
 
-    label: Held  # Or -1, if all its rows are new.
+    node: Held  # Its id there, or -1 if all its rows are new.
+    label: Held  # Or -1.
     weight: Held  # Of its old rows.
 
 
@@ -66,7 +67,7 @@ def join(
     partition = _plan(job, old, blocks, shard_rows, seed)
     new = shard(job, blocks, old.space, partition)
     n_shards, layout = new.n_shards, old.origin.layout
-    homes, nodes = job.send(_send_nodes, _nodes_of(old), labels, partition, boxes=n_shards)
+    homes, nodes = job.send(_send_nodes, _nodes_of(old), labels, old.first_nodes, partition, boxes=n_shards)
     _, members = job.send(_send_members, old.origin.members, old.rows, homes, boxes=n_shards)
     arrivals = _nodes_of(new), new.origin.members, layout.n_rows, len(layout.pieces)
     joined: _Joined[Column] = job.map(_settle, nodes, members, *arrivals, engine, seed).split(_Joined)
@@ -101,9 +102,10 @@ def _nodes_of(points: Points) -> _Nodes[Column]:
     return _Nodes(points.coordinates, points.rows, points.counts, points.weights)
 
 
-def _send_nodes(nodes: _Nodes[Array], labels: Ints, partition: Partition | None) -> Outgoing:
+def _send_nodes(nodes: _Nodes[Array], labels: Ints, first_node: int, partition: Partition | None) -> Outgoing:
     homes = np.zeros(len(labels), np.int32) if partition is None else home_shards(partition, nodes.point)
-    return Outgoing(homes, nodes._asdict() | {"label": labels}, kept=homes)
+    ids = first_node + np.arange(len(labels))
+    return Outgoing(homes, nodes._asdict() | {"id": ids, "label": labels}, kept=homes)
 
 
 def _send_members(members: Members[Array], rows: RowIds, homes: Ints) -> Outgoing:
@@ -134,14 +136,16 @@ def _settle(
         ]
     )
     counts, weights = (np.bincount(nodes, values).astype(np.float64) for values in (both.n_rows, both.weight))
-    labels, old_weights = np.full(len(firsts), -1, np.int32), np.zeros(len(firsts))
-    labels[nodes[:n_old]], old_weights[nodes[:n_old]] = records["label"][order], both.weight[:n_old]
+    past = Past[Array](np.full(len(firsts), -1), np.full(len(firsts), -1, np.int32), np.zeros(len(firsts)))
+    for field, known in zip(
+        past, (records["id"][order], records["label"][order], both.weight[:n_old]), strict=True
+    ):
+        field[nodes[:n_old]] = known
     rows, points = both.row[firsts], both.point[firsts] if len(firsts) < len(nodes) else both.point
     del both
     settled = Shard(points, rows, counts.astype(np.int64), weights, members, {})
     settled = arrange(settled, engine, seed, overwrite=True) if engine else settled
-    moved = places_among(rows, settled.rows)
-    return _Joined(settled, Past[Array](labels[moved], old_weights[moved]))
+    return _Joined(settled, take_rows(past, places_among(rows, settled.rows)))
 
 
 def _origin(old: Origin, new: Origin, members: Members[Column]) -> Origin:

@@ -14,6 +14,7 @@ from peakscale.algorithms.summaries.succession import Overlaps, Succession, matc
 from peakscale.pipeline.decide import decide
 from peakscale.pipeline.fit import PROFILE_ROWS, PROFILE_VALUES
 from peakscale.pipeline.joining import Past, join, join_samples
+from peakscale.pipeline.mending import can_mend, mended_graph, searched_nodes
 from peakscale.pipeline.methods import method_named
 from peakscale.pipeline.options import Settings
 from peakscale.pipeline.predict import label_guests, scan_new
@@ -22,7 +23,7 @@ from peakscale.pipeline.results.names.ids import Numbering, finest_levels, numbe
 from peakscale.pipeline.runtime.columns import Column
 from peakscale.pipeline.runtime.job import Job
 from peakscale.pipeline.sources.source import Source
-from peakscale.pipeline.stages.dataset import Dataset
+from peakscale.pipeline.stages.dataset import Dataset, graph_key
 from peakscale.pipeline.stages.scan import Blocks, starts_of
 from peakscale.pipeline.stages.shard import default_shard_rows
 from peakscale.pipeline.stages.weights import weigh
@@ -66,9 +67,15 @@ def update_model(job: Job, old: Model, blocks: Blocks) -> Updated:
         labels = old.clustering.columns[finest_levels(old)[0]]
         engine = settings.engine if method.uses_graph else None
         points, past = join(job, old.points, labels, blocks, settings.shard_rows, engine, settings.seed)
+        is_mended = can_mend(job, old, points, past.node)
     data, options = Dataset(job, points, settings.seed), method.checked_options(old.options)
+    if is_mended and old.graph:
+        with job.progress.stage("neighbours"):
+            data.graphs[graph_key(old.graph.k)] = mended_graph(data, old.points, old.graph, past.node)
     with job.progress.stage("decide"):
         clustering, census = decide(data, method, options, partial(steadied, old, past))
+        if is_mended:
+            clustering.arrays |= {"searched_nodes": np.array([searched_nodes(old)])}
         model = Model(
             old.method, old.options, asdict(settings), features, points, data.graphs, clustering, census
         )

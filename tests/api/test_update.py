@@ -8,9 +8,11 @@ import pyarrow.parquet as pq
 import pytest
 from formats.make import RUNS, centers
 from samples import assert_same_clusters, blobs, run_cli, touching_blobs, write_table
+from sklearn.neighbors import NearestNeighbors
 
 import peakscale
 from peakscale import InputError, updating
+from peakscale.pipeline import mending
 
 FORMATS = Path(__file__).parents[1] / "formats"
 OLD, KINDS = blobs(600)
@@ -159,6 +161,28 @@ def test_new_rows_are_encoded_and_filled_as_the_old_ones_were(tmp_path):
     later = run.update(write_table(tmp_path / "new.parquet", new, word=WORDS[KINDS[:50]]), tmp_path / "later")
     assert column(later).tolist() == [*column(run), *column(run)[:50]]
     assert len(later._model.features.sample.cells.gather()) == 650
+
+
+@pytest.mark.parametrize("shard_rows", [None, 3000])
+def test_a_large_graph_is_mended_until_it_has_grown_by_a_tenth(shard_rows, tmp_path, monkeypatch):
+    monkeypatch.setattr(mending, "MEDIUM_ROWS", 0)
+    points = np.random.default_rng(0).standard_normal((10_000, 10))
+    first, second, third = (
+        write_table(tmp_path / f"{number}.parquet", part)
+        for number, part in enumerate(np.split(points, [9000, 9500]))
+    )
+    run = peakscale.fit(first, tmp_path / "run", engine="cells", shard_rows=shard_rows)
+    with monkeypatch.context() as patch:
+        patch.delattr("peakscale.pipeline.stages.dataset.build_graph")
+        later = run.update(second, tmp_path / "later")
+    found = later.estimator.neighbor_graph()
+    true = NearestNeighbors(n_neighbors=15).fit(points[:9500]).kneighbors_graph(mode="distance")
+    is_found = found.astype(bool).multiply(true.astype(bool))
+    assert found.nnz == true.nnz and is_found.sum() > 0.99 * true.nnz
+    for of_new_rows in (np.s_[9000:], np.s_[:9000, 9000:]):
+        assert is_found[of_new_rows].sum() > 0.9 * true[of_new_rows].nnz
+    assert abs(is_found.multiply(found - true)).max() < 1e-5
+    assert mending.searched_nodes(later.update(third, tmp_path / "third")._model) == 10_000
 
 
 def test_what_cannot_be_added_is_refused(weeks, tmp_path):
