@@ -26,7 +26,7 @@ from peakscale.pipeline.results.names.ids import numbering
 from peakscale.pipeline.results.names.tables import Given, by_size, named_tree, with_names
 from peakscale.pipeline.results.overview import overview
 from peakscale.pipeline.results.profiles import as_column, profile_clusters
-from peakscale.pipeline.results.rows import by_row
+from peakscale.pipeline.results.rows import as_ids, numbered_rows
 from peakscale.pipeline.results.rundir import Draft, claim
 from peakscale.pipeline.results.state import save_model
 from peakscale.pipeline.results.summary import describe_model
@@ -227,8 +227,8 @@ def _shares(job: Job, model: Model, labels: Column) -> list[dict[str, Any]]:
 def write_model(job: Job, model: Model, carried: Carried, given: Given | None = None) -> Result:
     with job.progress.stage("write"):
         layout, exemplars = model.points.origin.layout, model.census["exemplars"]
-        rows = by_row(job, model)
-        labels = write_labels(job, layout, rows, carried.pieces, carried.schema, exemplars)
+        rows = numbered_rows(job, model)
+        labels = write_labels(job, layout, as_ids(rows, model), carried.pieces, carried.schema, exemplars)
         profiles = [each for level in profile_clusters(job, model, rows).levels for each in level]
         del rows  # Its files can go.
         model.overview = overview(job, model)
