@@ -13,7 +13,7 @@ import numpy as np
 
 from peakscale.algorithms.errors import JobError
 from peakscale.pipeline.runtime.codec import from_json, to_json
-from peakscale.pipeline.runtime.columns import leaves
+from peakscale.pipeline.runtime.columns import items_in
 from peakscale.pipeline.runtime.task import Receipt
 from peakscale.pipeline.storage.store import Store, Stored, checksum
 
@@ -102,6 +102,6 @@ def _step_that_returned(store: Store, receipts: list[str], file: str) -> re.Matc
 
 def _files_of(receipt: Receipt) -> Iterator[str]:
     for part in receipt:
-        yield from (leaf.file for leaf in leaves(part["value"]) if isinstance(leaf, Stored))
+        yield from (item.file for item in items_in(part["value"]) if isinstance(item, Stored))
         if part["outgoing"]:
             yield part["outgoing"]["place"]

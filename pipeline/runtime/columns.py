@@ -20,19 +20,19 @@ def is_record(value: Any) -> bool:
     return isinstance(value, tuple) and hasattr(value, "_fields")
 
 
-def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+def map_items(function: Callable[[Any], Any], value: Any) -> Any:
     """Apply `function` to a value, or to each value of nested dicts and records."""
     if isinstance(value, dict):
-        return {name: map_leaves(function, item) for name, item in value.items()}
+        return {name: map_items(function, item) for name, item in value.items()}
     if is_record(value):
-        return value._make(map_leaves(function, item) for item in value)
+        return value._make(map_items(function, item) for item in value)
     return function(value)
 
 
-def leaves(value: Any) -> Iterator[Any]:
+def items_in(value: Any) -> Iterator[Any]:
     if isinstance(value, dict) or is_record(value):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves(item)
+            yield from items_in(item)
     else:
         yield value
 
@@ -76,7 +76,7 @@ class Deferred:
 
 
 def load(value: Any) -> Any:
-    return map_leaves(lambda leaf: leaf.load() if isinstance(leaf, Stored | Deferred) else leaf, value)
+    return map_items(lambda item: item.load() if isinstance(item, Stored | Deferred) else item, value)
 
 
 class Parted:
@@ -134,7 +134,7 @@ class Column(Parted):
     def collect(self) -> list[Any]:
         """Bring every part to the client. Only for what is bounded."""
         stored = next(
-            (leaf for part in self.parts for leaf in leaves(part) if isinstance(leaf, Stored)), None
+            (item for part in self.parts for item in items_in(part) if isinstance(item, Stored)), None
         )
         if stored is None:
             return [load(part) for part in self.parts]
@@ -156,7 +156,7 @@ class Column(Parted):
 
 def totals(columns: Record) -> Record:
     """The `total` of each column of a record."""
-    return map_leaves(Column.total, columns)
+    return map_items(Column.total, columns)
 
 
 class Spent(Column):
@@ -166,8 +166,8 @@ class Spent(Column):
     """
 
     def __init__(self, spent: Column | tuple[Any, ...]) -> None:
-        self._columns = columns = list(leaves(spent))  # They hold their files until then.
-        parts = [map_leaves(methodcaller("part", index), spent) for index in range(len(columns[0]))]
+        self._columns = columns = list(items_in(spent))  # They hold their files until then.
+        parts = [map_items(methodcaller("part", index), spent) for index in range(len(columns[0]))]
         hold = next((column.hold for column in columns if column.hold.pinned[0]), columns[0].hold)
         super().__init__(parts, "+".join(column.key for column in columns), hold)
 

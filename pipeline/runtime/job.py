@@ -19,9 +19,9 @@ from peakscale.pipeline.runtime.columns import (
     Hold,
     Parted,
     Spent,
-    leaves,
+    items_in,
     load,
-    map_leaves,
+    map_items,
 )
 from peakscale.pipeline.runtime.executor import Executor, ThreadExecutor
 from peakscale.pipeline.runtime.progress import Progress
@@ -120,14 +120,14 @@ class Job:
             return arguments
         with array_writer(self.store, f"{key}-arguments") as writer:
 
-            def place(leaf: Any) -> Any:
+            def place(item: Any) -> Any:
                 return (
-                    writer.add(leaf)
-                    if isinstance(leaf, np.ndarray) and leaf.nbytes > BROADCAST_BYTES
-                    else leaf
+                    writer.add(item)
+                    if isinstance(item, np.ndarray) and item.nbytes > BROADCAST_BYTES
+                    else item
                 )
 
-            placed = tuple(map_leaves(place, argument) for argument in arguments)
+            placed = tuple(map_items(place, argument) for argument in arguments)
         self._keep(hold, [name for name in _files(list(placed)) if name == writer.file])
         return placed
 
@@ -187,21 +187,21 @@ class _Call(Deferred):
 
 
 def _files(parts: list[Any]) -> list[str]:
-    return list({leaf.file for part in parts for leaf in leaves(part) if isinstance(leaf, Stored)})
+    return list({item.file for part in parts for item in items_in(part) if isinstance(item, Stored)})
 
 
 def _count_parts(arguments: tuple[Any, ...]) -> int:
-    counts = {len(leaf) for argument in arguments for leaf in leaves(argument) if isinstance(leaf, Parted)}
+    counts = {len(item) for argument in arguments for item in items_in(argument) if isinstance(item, Parted)}
     if len(counts) != 1:
         raise ValueError(f"a step's arguments must have one number of parts, not {sorted(counts)}")
     return counts.pop()
 
 
 def _select(arguments: tuple[Any, ...], index: int) -> list[Any]:
-    def select(leaf: Any) -> Any:
-        return leaf.part(index) if isinstance(leaf, Parted) else leaf
+    def select(item: Any) -> Any:
+        return item.part(index) if isinstance(item, Parted) else item
 
-    return [map_leaves(select, argument) for argument in arguments]
+    return [map_items(select, argument) for argument in arguments]
 
 
 def digest(value: Any) -> str:

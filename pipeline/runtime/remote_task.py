@@ -16,7 +16,7 @@ from distributed import get_worker
 
 from peakscale.algorithms.errors import InputError, JobError, PeakscaleError
 from peakscale.pipeline.runtime.build import BUILD
-from peakscale.pipeline.runtime.columns import leaves, map_leaves
+from peakscale.pipeline.runtime.columns import items_in, map_items
 from peakscale.pipeline.runtime.executor import serial_blas
 from peakscale.pipeline.runtime.task import Receipt, Task
 from peakscale.pipeline.storage.store import Store, listing_writes
@@ -42,7 +42,7 @@ class PackedTasks:
 
     @property
     def nbytes(self) -> int:
-        parts = (leaf for _, arguments in self.tasks for argument in arguments for leaf in leaves(argument))
+        parts = (item for _, arguments in self.tasks for argument in arguments for item in items_in(argument))
         return sum(map(len, parts)) + sum(len(task) for task, _ in self.tasks)
 
 
@@ -50,21 +50,21 @@ def pack(bundles: list[list[Task]], probe: Probe | None, skipped: int) -> Iterat
     """Dask itself supplies the first `skipped` arguments."""
     packed: dict[int, bytes] = {}  # What the tasks share is packed, held and sent to the scheduler once.
 
-    def pack_leaf(leaf: Any) -> bytes:
-        if id(leaf) not in packed:
-            packed[id(leaf)] = dumps(leaf)
-        return packed[id(leaf)]
+    def pack_item(item: Any) -> bytes:
+        if id(item) not in packed:
+            packed[id(item)] = dumps(item)
+        return packed[id(item)]
 
     def pack_task(task: Task) -> tuple[bytes, list[Any]]:
-        arguments = [map_leaves(pack_leaf, argument) for argument in task.arguments[skipped:]]
+        arguments = [map_items(pack_item, argument) for argument in task.arguments[skipped:]]
         return dumps(dataclasses.replace(task, arguments=[])), arguments
 
-    return (PackedTasks(BUILD, pack_leaf(probe), list(map(pack_task, bundle))) for bundle in bundles)
+    return (PackedTasks(BUILD, pack_item(probe), list(map(pack_task, bundle))) for bundle in bundles)
 
 
 def _unpack(packed: bytes, arguments: list[Any]) -> Task:
     task = pickle.loads(packed)
-    task.arguments = [map_leaves(pickle.loads, argument) for argument in arguments]
+    task.arguments = [map_items(pickle.loads, argument) for argument in arguments]
     return task
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from peakscale.pipeline.runtime.columns import is_record, leaves, load, map_leaves
+from peakscale.pipeline.runtime.columns import is_record, items_in, load, map_items
 from peakscale.pipeline.runtime.shuffle import Outgoing, Relays, post
 from peakscale.pipeline.storage.filesystems import NO_ROOM, DiskFullError
 from peakscale.pipeline.storage.store import ArrayWriter, Store, array_writer
@@ -66,7 +66,7 @@ class Task:
             return {"value": value, "outgoing": outgoing and post(outgoing, self.index, writer, self.relays)}
 
     def _write_entry(self, entry: Any, shared: ArrayWriter) -> Any:
-        if sum(array.nbytes for array in leaves(entry)) <= OWN_FILE_BYTES:
+        if sum(array.nbytes for array in items_in(entry)) <= OWN_FILE_BYTES:
             return _write(entry, shared)
         with array_writer(shared.store, self.stem) as writer:
             return _write(entry, writer)
@@ -81,4 +81,4 @@ def _as_arrays(value: Any) -> Any:
 
 
 def _write(value: Any, writer: ArrayWriter) -> Any:
-    return map_leaves(lambda array: writer.add(array) if array.nbytes > INLINE_BYTES else array.copy(), value)
+    return map_items(lambda array: writer.add(array) if array.nbytes > INLINE_BYTES else array.copy(), value)

@@ -16,7 +16,7 @@ from peakscale.algorithms.geometry.reach import reach_of
 from peakscale.algorithms.geometry.space import Space, survey
 from peakscale.pipeline.methods.evidence import as_noise, find_strays, means_of_groups, weightless
 from peakscale.pipeline.methods.fuzzy.options import FcmLoopOptions, FcmOptions
-from peakscale.pipeline.runtime.columns import Column, map_leaves, totals
+from peakscale.pipeline.runtime.columns import Column, map_items, totals
 from peakscale.pipeline.stages.dataset import Clustering, Dataset
 
 SAMPLE_NODES = 4096
@@ -111,7 +111,7 @@ def _iterate(data: Dataset, start: Floats, m: float, options: FcmLoopOptions, st
     nodes = points.coordinates, points.weights, points.rows, points.first_nodes
     labelled = job.map(label_shard, *nodes, centers, m).split(Labelled)
     sums, gaps = totals(labelled.sums), center_gaps(centers)
-    reach = reach_of(map_leaves(Column.gather, labelled.distances), len(centers))
+    reach = reach_of(map_items(Column.gather, labelled.distances), len(centers))
     details = {
         "m": m,
         "n_iter": len(objectives),
@@ -129,7 +129,7 @@ def _iterate(data: Dataset, start: Floats, m: float, options: FcmLoopOptions, st
         log.warning(f"The centres were still moving after {options.max_iter} iterations. Raise max_iter.")
     return Clustering(
         as_noise(data, {name: labelled.columns[name] for name in labelled.columns.part(0)}, strays),
-        central_nodes(map_leaves(Column.gather, labelled.central), centers),
+        central_nodes(map_items(Column.gather, labelled.central), centers),
         sums.mean(sums.strength),
         {"center": centers, "reach": REACH_MARGIN * np.maximum(reach, np.median(reach))},
         {"convergence": objectives * points.space.unit * points.space.unit},
