@@ -26,7 +26,7 @@ def test_the_suite(shared_data, suite):
 
 def test_the_battery(shared_data, suite):
     scores = [suite.ours(path, 1)[:2] for path in suite.battery_paths(shared_data)]
-    assert (np.mean(scores, axis=0) > [0.775, 0.82]).all()
+    assert (np.mean(scores, axis=0) > [0.79, 0.83]).all()
     assert (
         PeakClustering().fit(suite.features(shared_data / "battery/sipu_aggregation.parquet")).n_clusters_
         == 7
