@@ -217,7 +217,7 @@ class Run:
 
     def update(
         self,
-        input: Path | list[Path],
+        input: Path | list[Path] | Any,
         output: Path,
         *,
         features: Names = None,
@@ -226,9 +226,9 @@ class Run:
         progress: bool | None = None,
         **options: Any,
     ) -> Run:
-        """Add the rows of new files, and write a run of all the rows. Clusters that go on keep their ids.
+        """Add the rows of files or of a data frame, and write a run of all the rows, with the same ids.
 
-        The old input is not read. The files need the fit's features, by name unless `features` gives
+        The old input is not read. New rows need the fit's features, by name unless `features` gives
         others, and its id, kept, weight and text columns. `invalid_rows` is by default the fit's.
         """
         to = self._destination(output, overwrite, progress, options)

@@ -78,9 +78,7 @@ def update_files(to: Destination, run: Earlier, source: Source, invalid_rows: st
     def work(job: Job, watched: Source) -> Result:
         blocks = scan_added(job, run.model, watched, invalid_rows)
         if confirm(job, source) in [earlier["content"] for earlier in inputs]:
-            raise InputError(
-                f"the run already holds these very rows, in this order: {', '.join(source.paths)}."
-            )
+            raise InputError("the run already holds these very rows, in this order. Give only new ones.")
         pieces = [*run.carried.pieces, *jobs.pieces_with_rows(watched, blocks.layout)]
         updated = update_model(job, run.model, blocks)
         names = {updated.heirs[row]: name for row, name in run.names.items() if row in updated.heirs}
@@ -96,7 +94,7 @@ def update_files(to: Destination, run: Earlier, source: Source, invalid_rows: st
 def _refuse_known_files(source: Source, inputs: list[dict[str, Any]]) -> None:
     known = {mark for earlier in inputs for mark in earlier["files"] or ()}
     repeated = [name for mark, name in jobs.marked_files(source).items() if mark in known]
-    if not repeated and source.fingerprint in [earlier["fingerprint"] for earlier in inputs]:
+    if not repeated and source.paths and source.fingerprint in [earlier["fingerprint"] for earlier in inputs]:
         repeated = [", ".join(source.paths)]  # Runs of format 1 know their files only as a whole.
     if repeated:
         others = f", and so are {len(repeated) - 1:,} more files" if len(repeated) > 1 else ""

@@ -10,6 +10,7 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Array, Floats, Ints
 from peakscale.algorithms.neighbors import choose_engine
+from peakscale.algorithms.records import concatenated
 from peakscale.algorithms.summaries.succession import Overlaps, Succession, match_levels, summed
 from peakscale.pipeline.decide import decide
 from peakscale.pipeline.fit import PROFILE_ROWS, PROFILE_VALUES
@@ -87,9 +88,12 @@ def update_model(job: Job, old: Model, blocks: Blocks) -> Updated:
 
 def _numbered_after(job: Job, old: Model, model: Model, past: Past[Column]) -> Updated:
     (finest, levels), earlier, own = finest_levels(model), numbering(old), numbering(model)
-    overlaps = job.map(_overlap, past, model.clustering.columns[finest], model.points.weights)
+    tables = job.map(_overlap, past, model.clustering.columns[finest], model.points.weights)
+    empty = np.flatnonzero(model.census["size"] == 0)  # A fuzzy centre may be nearest to no row.
+    nobody = Overlaps(np.full(len(empty), -1), empty, np.zeros(len(empty)))
+    overlaps = concatenated([tables.gather_as(Overlaps), nobody])
     answers = earlier.answer, own.answer
-    matched = match_levels(overlaps.gather_as(Overlaps), finest_levels(old)[1], levels, answers)
+    matched = match_levels(overlaps, finest_levels(old)[1], levels, answers)
     old_rows, rows = (starts_of(np.array(list(map(len, ids.levels)))) for ids in (earlier, own))
     numbered, unused = [], earlier.unused
     heirs: dict[int, int] = {}

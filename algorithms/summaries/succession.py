@@ -69,7 +69,7 @@ def succession(overlaps: Overlaps) -> Succession:
         if predecessor[after[pair]] < 0 and not goes_on[before[pair]]:
             predecessor[after[pair]], goes_on[before[pair]] = before[pair], True
             kept_weight += shared[pair]
-    is_new = (predecessor < 0) & (inherited / sizes < NEW_SHARE * inherited.sum() / sizes.sum())
+    is_new = (predecessor < 0) & (inherited <= NEW_SHARE * sizes * inherited.sum() / sizes.sum())
     first = np.where((predecessor >= 0) | is_new, predecessor, came_from)
     sources = [[source] if source >= 0 else [] for source in first.tolist()]
     for ended in np.flatnonzero(~goes_on & (went_to >= 0)).tolist():

@@ -185,6 +185,23 @@ def test_a_large_graph_is_mended_until_it_has_grown_by_a_tenth(shard_rows, tmp_p
     assert mending.searched_nodes(later.update(third, tmp_path / "third")._model) == 10_000
 
 
+def test_frames_are_added_as_files_are(weeks, tmp_path):
+    run, later = weeks
+    frame = pq.read_table(Path(run.path).parent / "new.parquet").to_pandas()
+    framed = run.update(frame, tmp_path / "framed")
+    assert column(framed).tolist() == column(later).tolist()
+    with pytest.raises(InputError, match="already holds these very rows"):
+        framed.update(frame, tmp_path / "twice")
+
+
+def test_a_fuzzy_cluster_without_rows_has_its_row_in_the_changes(tmp_path):
+    options = {"method": "fcm", "init": [*centers(3).tolist(), [30, 1000, 10]], "max_iter": 1}
+    run = peakscale.fit(write_table(tmp_path / "old.parquet", OLD), tmp_path / "run", **options)
+    later = run.update(write_table(tmp_path / "new.parquet", NEW[:100]), tmp_path / "later")
+    assert later.changes["size"].tolist() == later.clusters["size"].tolist()
+    assert later.changes["size"].tolist()[-1] == 0
+
+
 def test_what_cannot_be_added_is_refused(weeks, tmp_path):
     later, folder = weeks[1], Path(weeks[1].path).parent
     fresh, table = write(tmp_path / "a.parquet", NEW + 1, NEW_KINDS), pq.read_table(folder / "new.parquet")
@@ -235,7 +252,7 @@ def fit_in_turn(table, parts, folder):
 
 def test_a_quarter_more_rows_move_few_old_ones_and_find_the_new_intents(banking, tmp_path):
     results = []
-    for seed in range(3):
+    for seed in range(5):
         rng = np.random.default_rng(seed)
         held_out = np.isin(banking["label"], rng.choice(77, 8, replace=False))
         is_new = held_out | (rng.random(len(banking)) < 0.108)
@@ -244,11 +261,13 @@ def test_a_quarter_more_rows_move_few_old_ones_and_find_the_new_intents(banking,
         assert_tree_matches_labels(later)
         unseen, labels = held_out[np.append(*parts)], column(later)
         fresh = column(later.recut(tmp_path / f"fresh{seed}"))
-        in_their_own = (np.bincount(fresh, unseen) > np.bincount(fresh) / 2)[fresh[unseen]]
+        in_their_own = [
+            (np.bincount(own, unseen) > np.bincount(own) / 2)[own[unseen]].mean() for own in (labels, fresh)
+        ]
         assert np.mean(labels[: len(parts[0])] == column(run)) >= 0.95
-        results.append((np.mean(~np.isin(labels[unseen], column(run))), in_their_own.mean()))
-    in_new_clusters, after_a_fit = np.mean(results, axis=0)
-    assert in_new_clusters > after_a_fit - 0.05
+        results.append((np.mean(~np.isin(labels[unseen], column(run))), *in_their_own))
+    under_new_ids, after_update, after_a_fit = np.mean(results, axis=0)
+    assert under_new_ids > 0.5 and after_update > after_a_fit - 0.05
 
 
 def test_ten_updates_stay_near_a_fresh_fit(banking, tmp_path):
