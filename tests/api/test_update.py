@@ -72,6 +72,7 @@ def test_an_updated_run_is_a_whole_run(weeks, tmp_path):
     assert predicted.summary["clusters"][0]["rows"] == 30
     assert later.estimator.labels_.tolist() == labels.tolist()
     assert later.score("kind")["ari"] == later.recut(tmp_path / "recut").score("kind")["ari"] == 1
+    assert later.plot.map().collections
     later.rename(lambda cluster: f"{cluster['cluster']} {cluster['exemplars'][0]['body']}")
     third = later.update(again, tmp_path / "third")
     assert third.clusters["name"][0] == f"{labels[-1]} ember"

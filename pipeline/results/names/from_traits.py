@@ -40,7 +40,8 @@ class _Sample(NamedTuple):
 def wordings_from_traits(job: Job, model: Model, tree: Hierarchy, leaf_sizes: Floats) -> list[Wording]:
     points, levels = model.points, model.clustering.levels
     size = min(SAMPLE_NODES, SAMPLE_VALUES // points.width)
-    rates = np.maximum(size / leaf_sizes.sum(), min(LEAF_SAMPLE_NODES, size / tree.n_leaves) / leaf_sizes)
+    each = min(LEAF_SAMPLE_NODES, size / tree.n_leaves) / np.where(leaf_sizes, leaf_sizes, np.inf)
+    rates = np.maximum(size / leaf_sizes.sum(), each)
     finest = model.clustering.columns["cluster" if levels is None else "finest"]
     leaf_of = np.arange(tree.n_leaves) if levels is None else levels[:, -1]
     nodes = _Sample(points.rows, finest, points.weights, points.coordinates)  # type: ignore[arg-type]
