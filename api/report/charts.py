@@ -168,17 +168,26 @@ def gamma_chart(model: Model) -> Chart:
     knee, count = model.clustering.details.get("knee"), model.n_clusters
     gamma = gamma[: int(np.clip(3 * max(knee or 0, count), 30, SHOWN_GAMMAS))]
     ranks = np.arange(1, len(gamma) + 1)
-    rules = [Guide("x", knee, f"knee: {knee:,}")] if knee and knee <= len(gamma) else []
-    if count != knee and count <= len(gamma):
-        rules.append(Guide("x", count, f"clusters: {count:,}", chosen=False))
+    rules = [Guide("x", count, f"{count:,} chosen")] if count <= len(gamma) else []
+    if knee and knee != count and knee <= len(gamma):
+        rules.append(Guide("x", knee, f"knee: {knee:,}", chosen=False))
     return Chart(
         "Gamma",
-        "Density times delta, highest first. The rows up to the knee stand out as peaks.",
+        f"Density times delta, highest first. {_why_count(model, knee)}",
         _axis("rank", ranks, ticks="whole"),
         _axis("gamma", gamma, log=True),
         lines=[Line(ranks, gamma, dotted=True)],
         rules=rules,
     )
+
+
+def _why_count(model: Model, knee: int | None) -> str:
+    count = model.n_clusters
+    hint = f"The curve bends at {knee:,}, its knee, which only hints at a count. " if knee else ""
+    for option in ("n_clusters", "center_rows", "min_density", "min_delta", "separation"):
+        if model.options.get(option) is not None:
+            return f"{hint}The count of {count:,} follows from the {option} that you gave."
+    return f"{hint}Peaks share a cluster unless a valley or a gap parts them, and that gives {count:,}."
 
 
 def tree_chart(model: Model) -> Chart:

@@ -10,10 +10,23 @@ import numpy as np
 import pyarrow as pa
 
 CELL_CHARACTERS = 240
+SIGNIFICANT_DIGITS = 7
 
 
 def clipped(text: str, limit: int = CELL_CHARACTERS) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def short_float(value: float) -> str:
+    """Rounded to a few digits, but none before the point: it may be an id."""
+    return (
+        f"{value:.0f}" if 10**SIGNIFICANT_DIGITS <= abs(value) < 2**53 else f"{value:.{SIGNIFICANT_DIGITS}g}"
+    )
+
+
+def number_text(size: float) -> str:
+    """A count of rows, or a sum of weights."""
+    return f"{size:,.0f}" if size >= 100 else f"{size:.3g}"
 
 
 def cell_text(value: Any, limit: int = CELL_CHARACTERS) -> str:
@@ -38,8 +51,8 @@ def cell_text(value: Any, limit: int = CELL_CHARACTERS) -> str:
             return re.sub(r"\.0+(?!\d)", "", value.cast(pa.string()).as_py()) + unit
         except pa.ArrowException:  # A time zone that this machine does not know.
             return f"{value.value} ({value.type})"
-    if pa.types.is_floating(value.type):  # The shortest digits that are exact at the value's own precision.
-        return str(np.dtype(f"f{value.type.byte_width}").type(value.as_py()))
+    if pa.types.is_floating(value.type):  # From the shortest digits that are exact at its own precision.
+        return short_float(float(str(np.dtype(f"f{value.type.byte_width}").type(value.as_py()))))
     return str(value.as_py())
 
 
