@@ -12,6 +12,7 @@ from peakscale.pipeline.fit import load_points
 from peakscale.pipeline.options import DEFAULT_NEIGHBORS, MAX_NEIGHBORS, Settings
 from peakscale.pipeline.sources.memory import open_data
 from peakscale.pipeline.stages.dataset import Dataset
+from peakscale.pipeline.stages.graph import build_graph
 from peakscale.pipeline.stages.neighbor_lists import lists_by_row
 from peakscale.session import deliver, session, size_of
 
@@ -50,7 +51,7 @@ def knn_graph(
         if layout.n_rows <= k:
             raise InputError(f"{k} neighbours need at least {k + 1} rows, and there are {layout.n_rows}.")
         data = Dataset(opened.job, points, settings.seed)
-        lists = lists_by_row(data, data.graph(k), k)
+        lists = lists_by_row(data, build_graph(opened.job, points, max(k, DEFAULT_NEIGHBORS)), k)
         if sparse:
             return as_sparse(**lists.gather())
         return tuple(

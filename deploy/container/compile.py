@@ -8,6 +8,7 @@ import numpy as np
 
 import peakscale
 from peakscale.algorithms import neighbors
+from peakscale.algorithms.neighbors import effort
 from peakscale.pipeline.methods import METHODS
 
 SHARD_ROWS = 1500
@@ -25,3 +26,8 @@ with tempfile.TemporaryDirectory() as scratch:
         for variant in variants:
             run = peakscale.fit(rows, output, shard_rows=SHARD_ROWS, overwrite=True, **variant)
             run.predict(rows, Path(scratch, "new"), overwrite=True)
+
+# A large fit limits the cells that a row scans.
+effort.SMALL_ROWS = effort.MEDIUM_ROWS = 0
+for n_features in (12, 40):
+    peakscale.PeakClustering(engine="cells").fit(rng.standard_normal((9000, n_features)))

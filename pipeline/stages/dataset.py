@@ -94,7 +94,8 @@ class Dataset:
 
         def build() -> Graph:
             with self.job.progress.stage("neighbours"):
-                return build_graph(self.job, self.points, max(k, DEFAULT_NEIGHBORS), self.most_pieces)
+                length = max(k, DEFAULT_NEIGHBORS)
+                return build_graph(self.job, self.points, length, self.most_pieces, for_labels=True)
 
         if self.name:
             return self.remember(graph_key(k), build)
