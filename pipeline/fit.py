@@ -61,8 +61,8 @@ def _load(
     if not index and blocks.n_usable * width <= DOUBLE_PRECISION_VALUES:
         space = replace(space, double=True)
     shard_rows = settings.shard_rows or default_shard_rows(blocks.n_usable, width)
-    engine = engine_for(settings, blocks.n_usable, width)
     with job.progress.stage("shard"):
+        engine = engine_for(job, blocks, space, settings)
         partition = plan_partition(job, blocks, space, shard_rows, settings.seed)
         points = shard(job, blocks, space, partition, engine if index else None, settings.seed, copies)
     return points, replace(settings, shard_rows=shard_rows, engine=engine), features

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from peakscale.algorithms.arrays import Array, Floats, Ints
-from peakscale.algorithms.neighbors import choose_engine
+from peakscale.algorithms.neighbors.trial import choose_engine
 from peakscale.algorithms.records import concatenated
 from peakscale.algorithms.summaries.succession import Overlaps, Succession, match_levels, summed
 from peakscale.pipeline.decide import decide
@@ -26,7 +26,7 @@ from peakscale.pipeline.runtime.job import Job
 from peakscale.pipeline.sources.source import Source
 from peakscale.pipeline.stages.dataset import Dataset, graph_key
 from peakscale.pipeline.stages.scan import Blocks, starts_of
-from peakscale.pipeline.stages.shard import default_shard_rows
+from peakscale.pipeline.stages.shard import Points, default_shard_rows, sample_points
 from peakscale.pipeline.stages.weights import weigh
 from peakscale.pipeline.steadying import steadied
 
@@ -46,13 +46,24 @@ def scan_added(job: Job, model: Model, source: Source, invalid_rows: str) -> Blo
 
 
 def grown_settings(model: Model, n_before: int, n_added: int) -> Settings:
-    """A shard size or an engine that followed from the number of rows follows from the new number."""
+    """A shard size that followed from the number of rows follows from the new number."""
     settings, width = Settings.checked(model.settings), model.points.width
     if settings.shard_rows == default_shard_rows(n_before, width):
         settings = replace(settings, shard_rows=default_shard_rows(n_before + n_added, width))
-    if settings.engine == choose_engine(n_before, width):
-        settings = replace(settings, engine=choose_engine(n_before + n_added, width))
     return settings
+
+
+def _grown_engine(job: Job, points: Points, settings: Settings, n_before: int, added: Blocks) -> str:
+    """An engine that a trial would have chosen is chosen again, for the new number of rows."""
+
+    def draw(size: int) -> Floats:
+        if added.n_usable > n_before:
+            return sample_points(job, added, points.space, settings.seed, size)
+        return Dataset(job, points, settings.seed).sample(size).coordinates
+
+    if settings.engine != choose_engine(n_before, points.width, draw):
+        return settings.engine
+    return choose_engine(n_before + added.n_usable, points.width, draw)
 
 
 def update_model(job: Job, old: Model, blocks: Blocks) -> Updated:
@@ -60,6 +71,7 @@ def update_model(job: Job, old: Model, blocks: Blocks) -> Updated:
     with job.progress.stage("shard"):
         n_before, features = int(job.map(np.sum, old.points.counts).total()), old.features
         settings = grown_settings(old, n_before, blocks.n_usable)
+        settings = replace(settings, engine=_grown_engine(job, old.points, settings, n_before, blocks))
         if features.sample is not None:
             size = min(PROFILE_ROWS, PROFILE_VALUES // features.count)
             sample = join_samples(job, features.sample, n_before, blocks, size, settings.seed)

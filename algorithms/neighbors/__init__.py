@@ -19,18 +19,6 @@ EXACT_ROWS = 8192
 FARTHEST = 1e15
 
 
-def choose_engine(n_rows: int, n_features: int) -> str:
-    """The engine for a job of this shape. Exactness is worth twice the time, or a second.
-
-    The costs, in microseconds a row, are fitted to `benchmarks/knn.py engines`, whose data fills its
-    dimensions. They level off once a job has many shards. pynndescent took longer than the cells at every
-    shape tried, so it is never chosen.
-    """
-    size, width = n_rows / 400_000, n_features / 8
-    tree, cells = 4.4 * width**3 * min(size, 8) ** 0.5, 0.9 + 1.35 * (width * min(size, 2.5)) ** 0.5
-    return "kdtree" if n_features <= 16 and (tree <= 2 * cells or tree * n_rows <= 1e6) else "cells"
-
-
 def is_exact(engine: str, n_rows: int) -> bool:
     """Whether a job of this many distinct rows gets their true neighbours."""
     return engine == "kdtree" or n_rows <= EXACT_ROWS

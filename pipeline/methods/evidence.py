@@ -77,7 +77,7 @@ def means_of_groups(points: Floats, weights: Floats, seed: int) -> Floats:
     job, settings = Job(), Settings(scale="none", seed=seed)
     blocks = weigh(job, scan(job, open_data(points), settings), open_weights(weights, may_be_lazy=False))
     space = fit_space(job, blocks, settings)
-    data = Dataset(job, shard(job, blocks, space, None, engine_for(settings, *points.shape), seed), seed)
+    data = Dataset(job, shard(job, blocks, space, None, engine_for(job, blocks, space, settings), seed), seed)
     evened = even_out(data, DEFAULT_NEIGHBORS)
     if derived := evened.spread or evened.folded:
         data = derived.dataset(data)

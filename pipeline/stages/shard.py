@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.geometry.fold import fold
 from peakscale.algorithms.geometry.partition import Partition, build_partition, home_shards
 from peakscale.algorithms.geometry.space import Space, working_dtype
-from peakscale.algorithms.neighbors import build_index, choose_engine
+from peakscale.algorithms.neighbors import build_index
+from peakscale.algorithms.neighbors.trial import choose_engine
 from peakscale.algorithms.records import Held
 from peakscale.pipeline.options import Settings
 from peakscale.pipeline.runtime.columns import Column, Each, Spent, part_numbers
@@ -134,8 +136,19 @@ def plan_partition(job: Job, blocks: Blocks, space: Space, shard_rows: int, seed
     return build_partition(sample[firsts], n_shards, seed) if n_shards > 1 else None
 
 
-def engine_for(settings: Settings, n_rows: int, width: int) -> str:
-    return choose_engine(n_rows, width) if settings.engine == "auto" else settings.engine
+def sample_points(job: Job, blocks: Blocks, space: Space, seed: int, size: int) -> Floats:
+    """The distinct points of a sample."""
+    sample = space.place(sample_rows(job, blocks, size, seed))
+    return sample[fold(sample)[0]]
+
+
+def engine_for(job: Job, blocks: Blocks, space: Space, settings: Settings) -> str:
+    draw = partial(sample_points, job, blocks, space, settings.seed)
+    return (
+        choose_engine(blocks.n_usable, len(space.center), draw)
+        if settings.engine == "auto"
+        else settings.engine
+    )
 
 
 def shard(

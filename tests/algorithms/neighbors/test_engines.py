@@ -218,22 +218,6 @@ def test_a_pair_has_one_distance_in_every_shard(engine, width):
     assert np.array_equal(tables[0], tables[1].T)
 
 
-@pytest.mark.parametrize(
-    ("n_rows", "width", "engine"),
-    [
-        (500_000, 2, "kdtree"),
-        (100_000_000, 6, "kdtree"),
-        (200_000, 8, "kdtree"),
-        (1_000_000, 8, "cells"),
-        (10_000, 16, "kdtree"),
-        (500_000, 12, "cells"),
-        (50, 17, "cells"),
-    ],
-)
-def test_the_tree_serves_few_dimensions_and_small_jobs(n_rows, width, engine):
-    assert neighbors.choose_engine(n_rows, width) == engine
-
-
 def test_cells_take_double_precision_and_leave_the_points_alone():
     rng = np.random.default_rng(0)
     points = 1e6 + 1e-3 * rng.standard_normal((500, 12))
