@@ -22,9 +22,10 @@ from peakscale.pipeline.methods import method_named
 from peakscale.pipeline.options import Geometry, Settings, check_option, option
 from peakscale.pipeline.predict import map_rows, predict_rows
 from peakscale.pipeline.results.model import Model
+from peakscale.pipeline.results.names.ids import numbering
 from peakscale.pipeline.results.overview import overview
 from peakscale.pipeline.results.profiles import Profile, profile_clusters
-from peakscale.pipeline.results.rows import by_row
+from peakscale.pipeline.results.rows import by_row, numbered_rows
 from peakscale.pipeline.results.state import in_memory
 from peakscale.pipeline.results.summary import describe_columns
 from peakscale.pipeline.runtime.columns import Column
@@ -109,6 +110,7 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
         self.n_features_in_ = model.features.sparse_width or model.features.count
         if model.features.names is not None:
             self.feature_names_in_ = np.array(model.features.names, object)
+        self.cluster_ids_ = numbering(model).clusters
         self.cluster_sizes_ = model.census["size"]
         self.center_indices_ = model.census["center_row"]
         self.details_ = model.clustering.details
@@ -190,7 +192,7 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
     @property
     def profiles_(self) -> list[Profile]:
         with self._model_session() as opened:
-            return profile_clusters(opened.job, self._model, by_row(opened.job, self._model)).clusters
+            return profile_clusters(opened.job, self._model, numbered_rows(opened.job, self._model)).clusters
 
     def _open_new(self, X: Any) -> Source:
         check_is_fitted(self)

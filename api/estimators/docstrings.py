@@ -38,6 +38,7 @@ SHARED_ATTRIBUTES = (
     Entry("strength_", PER_ROW, "How firmly each row belongs to its cluster, from 0 to 1."),
     Entry("probabilities_", PER_ROW, "`strength_`, but 0 for noise, under the name that HDBSCAN gives it."),
     Entry("n_clusters_", "int", "The number of clusters."),
+    Entry("cluster_ids_", PER_CLUSTER, "Each cluster's label: its position, unless the run was updated."),
     Entry("cluster_sizes_", PER_CLUSTER, "The rows in each cluster, or with `sample_weight` their weight."),
     Entry("center_indices_", PER_CLUSTER, "The position of each cluster's central row."),
     Entry("columns_", "list of dict", "Each feature's name, treatment and share of the distances."),

@@ -22,6 +22,20 @@ def _treated(columns: list[dict[str, Any]]) -> str | None:
     return listed + ", ..." * (len(columns) > SHOWN_COLUMNS)
 
 
+def _changed(changes: dict[str, Any]) -> dict[str, str]:
+    kinds = [kind for kind in ("kept", "new", "split", "merged") if changes[f"n_{kind}"]]
+    kept = f"{changes['kept_share']:.1%} of the old rows keep their cluster"
+    lines = {
+        "added": f"{counted(changes['n_added_rows'], 'row')}; {kept}",
+        "changes": ", ".join(f"{changes[f'n_{kind}']:,} {kind}" for kind in kinds),
+    }
+    for name, ids in (("new", changes["largest_new"]), ("grown", changes["most_grown"])):
+        if ids:
+            listed = ", ".join(map(str, ids[:SHOWN_SIZES])) + ", ..." * (len(ids) > SHOWN_SIZES)
+            lines[name] = f"cluster{'s' * (len(ids) > 1)} {listed}"
+    return lines
+
+
 def closing_summary(summary: dict[str, Any], output: str | None = None) -> str:
     n_rows, noise = summary["n_rows"], summary["n_noise"]
     fitted = summary["kind"] == "fit"
@@ -32,6 +46,8 @@ def closing_summary(summary: dict[str, Any], output: str | None = None) -> str:
         lines = {"sizes": sizes + ", ..." * (count > SHOWN_SIZES)}
     else:
         headline, lines = f"Labelled {counted(n_rows, 'row')}", {}
+    if changes := summary.get("changes"):
+        lines |= _changed(changes)
     lines["noise"] = f"{counted(noise, 'row')} ({noise / n_rows:.1%})"
     if not fitted and (clusters := summary.get("clusters")):
         moved = sorted(clusters, key=lambda row: -abs(row["share"] - row["fit_share"]))[:SHOWN_SHIFTS]

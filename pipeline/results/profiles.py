@@ -61,7 +61,7 @@ class Profiles(NamedTuple):
 
 
 def profile_clusters(job: Job, model: Model, labels: Parted) -> Profiles:
-    """`labels` is what `by_row` gives."""
+    """`labels` is what `numbered_rows` gives."""
     tree = model.clustering.levels
     names = ["cluster"] if tree is None else list(LEVEL_COLUMNS[: tree.shape[1]])
     counts = [model.n_clusters]

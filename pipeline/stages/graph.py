@@ -84,11 +84,11 @@ def build_graph(job: Job, points: Points, k: int, most_pieces: int = 1, for_labe
         del own, offers, home, visitors
     del local
     subscriptions = subscribe(job, points.starts, lists.ghosts)
-    recall = 1.0 if exact else _measure_recall(job, points, lists.distances)
+    recall = 1.0 if exact else measure_recall(job, points, lists.distances)
     return Graph(k, lists.neighbors, lists.distances, lists.ghosts, subscriptions, recall)
 
 
-def _measure_recall(job: Job, points: Points, distances: Column) -> float:
+def measure_recall(job: Job, points: Points, distances: Column) -> float:
     """The share of a sample's true neighbours that its lists hold."""
     nodes = stratified_positions(points.n_nodes, RECALL_SAMPLE, 0)
     queries, listed = take(job, points.starts, [points.coordinates, distances], nodes)

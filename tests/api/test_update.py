@@ -72,6 +72,9 @@ def test_an_updated_run_is_a_whole_run(weeks, tmp_path):
     assert predicted.summary["clusters"][0]["rows"] == 30
     assert later.estimator.labels_.tolist() == labels.tolist()
     assert later.score("kind")["ari"] == later.recut(tmp_path / "recut").score("kind")["ari"] == 1
+    assert later.estimator.cluster_ids_.tolist() == later.clusters["cluster"].tolist()
+    assert later.estimator.profiles_[0][0].text == later.clusters["profile"][0][0]["text"]
+    assert "400 rows; 100.0% of the old rows keep" in repr(later) and "4 kept, 1 new" in repr(later)
     assert later.plot.map().collections
     later.rename(lambda cluster: f"{cluster['cluster']} {cluster['exemplars'][0]['body']}")
     third = later.update(again, tmp_path / "third")
