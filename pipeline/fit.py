@@ -28,6 +28,7 @@ from peakscale.pipeline.stages.shard import (
     shard,
 )
 from peakscale.pipeline.stages.weights import weigh
+from peakscale.pipeline.warning_log import recording_warnings, warn_of_empty
 
 DOUBLE_PRECISION_VALUES = 1 << 14  # With no neighbour search, rounding so few to float32 would gain nothing.
 PROFILE_ROWS, PROFILE_VALUES = 1 << 17, 1 << 20
@@ -134,7 +135,11 @@ def _decided(
     points = data.points
     refuse_count(options, points.n_nodes, "distinct rows" + " whose weight is above zero" * points.weighted)
     with data.job.progress.stage("decide"):
-        clustering, census = decide(data, method, options)
+        with recording_warnings() as warnings:
+            clustering, census = decide(data, method, options)
+            warn_of_empty(census["rows"])
+        if warnings:
+            clustering.details = clustering.details | {"warnings": warnings}
         model = Model(
             method.name, asdict(options), settings, features, points, data.graphs, clustering, census
         )
