@@ -23,7 +23,7 @@ from peakscale.pipeline.results.labels import Written, clusters_table, write_lab
 from peakscale.pipeline.results.model import Model
 from peakscale.pipeline.results.names.from_text import require_text
 from peakscale.pipeline.results.names.ids import numbering
-from peakscale.pipeline.results.names.tables import Given, by_size, named_tree, with_names
+from peakscale.pipeline.results.names.tables import Given, named_tree, with_names
 from peakscale.pipeline.results.overview import overview
 from peakscale.pipeline.results.profiles import as_column, profile_clusters
 from peakscale.pipeline.results.rows import as_ids, numbered_rows
@@ -47,6 +47,7 @@ from peakscale.pipeline.stages.dataset import LABEL_COLUMNS
 from peakscale.pipeline.stages.scan import Layout
 from peakscale.pipeline.storage.inputs import InputFile
 from peakscale.pipeline.storage.store import Store
+from peakscale.pipeline.warning_log import recording_warnings
 from peakscale.report.page import render_report
 
 Path = str | os.PathLike[str]
@@ -246,7 +247,8 @@ def run_job(to: Destination, identity: Any, work: Callable[[Job], Result], plan:
     """`identity` holds all that the result depends on: work is reused only if it is the same."""
     started = time.monotonic()
     resources = fit_resources(plan, to.resources, to.root) if plan else to.resources
-    with claim(to.root, digest((__version__, BUILD, identity)), to.overwrite) as draft:
+    key = digest((__version__, BUILD, identity))
+    with recording_warnings(inherit=True) as warnings, claim(to.root, key, to.overwrite) as draft:
         if draft.published:
             log.info("The job had finished its work. Its result is now in place.")
             return
@@ -258,10 +260,10 @@ def run_job(to: Destination, identity: Any, work: Callable[[Job], Result], plan:
                 with draft.rebuilding():
                     executor.check_access(draft.work)
                     job = Job(executor, draft.work, progress)
-                    _publish(draft, job, work(job), started)
+                    _publish(draft, job, work(job), started, warnings)
 
 
-def _publish(draft: Draft, job: Job, result: Result, started: float) -> None:
+def _publish(draft: Draft, job: Job, result: Result, started: float, warnings: list[str]) -> None:
     progress = job.progress
     summary, model = {"peakscale_version": __version__, **result.summary}, result.model
     files: dict[str, bytes] = {}
@@ -270,6 +272,9 @@ def _publish(draft: Draft, job: Job, result: Result, started: float) -> None:
         summary["model_checksum"], kept = save_model(model, draft.work)
         if progress.reused_any:
             verify_saved(job, model)
+    # An estimator's warnings date from its fit, before the job that saves it.
+    earlier = summary.get("details", {}).pop("warnings", [])
+    summary["warnings"] = list(dict.fromkeys([*earlier, *warnings]))
     summary["label_rows"] = result.labels.rows
     summary["tasks"], summary["reused_tasks"] = dict(progress.tasks), dict(progress.reused)
     summary["seconds"] = {stage: round(seconds, 3) for stage, seconds in progress.seconds.items()}
@@ -278,21 +283,21 @@ def _publish(draft: Draft, job: Job, result: Result, started: float) -> None:
         clusters = clusters_table(
             model.census, model.clustering.distinctness, result.labels.exemplars, model.centers
         )
-        files = result_files(summary, model, clusters, result.tree)
+        files = result_files(summary, model, clusters, result.tree, result.changes)
     if result.changes is not None:
         files["changes.parquet"] = _as_parquet(result.changes)
     draft.publish(result.labels.files, files, summary, kept)
 
 
 def result_files(
-    summary: dict[str, Any], model: Model, clusters: pa.Table, tree: pa.Table
+    summary: dict[str, Any], model: Model, clusters: pa.Table, tree: pa.Table, changes: pa.Table | None
 ) -> dict[str, bytes]:
     """The files that show names. The tree is first, since the others take theirs from it."""
     clusters = with_names(clusters, tree)
     return {
         "tree.parquet": _as_parquet(tree),
         "clusters.parquet": _as_parquet(clusters),
-        "report.html": render_report(summary, by_size(clusters), model).encode(),
+        "report.html": render_report(summary, clusters, tree, model, changes).encode(),
     }
 
 

@@ -29,13 +29,15 @@ from peakscale.pipeline.runtime.resources import Resources
 from peakscale.pipeline.sources.readings import holds_features
 from peakscale.pipeline.sources.source import Source
 from peakscale.pipeline.storage.store import Store
+from peakscale.pipeline.warning_log import recording_warnings
 from peakscale.report.closing import closing_summary
-from peakscale.report.page import run_html
+from peakscale.report.notebook import run_html
 
 if TYPE_CHECKING:
     from peakscale.report.plots import Plots
 
 
+@recording_warnings()
 def fit(
     input: Path | list[Path] | Any,
     output: Path,
@@ -173,7 +175,8 @@ class Run:
             raise InputError(f"rename takes a dict or a function, not a {type(names).__name__}.")
         with amending(self._root, self.summary) as replace_file:
             tree = renaming.renamed(self._tree_table(), level, names)
-            for file, content in jobs.result_files(self.summary, self._model, clusters, tree).items():
+            files = jobs.result_files(self.summary, self._model, clusters, tree, self._changes_table())
+            for file, content in files.items():
                 replace_file(file, content)
 
     def _require_fit(self) -> None:
@@ -215,6 +218,7 @@ class Run:
     def _given_names(self) -> Given:
         return given_in(self._tree_table()) if self._root.holds("tree.parquet") else {}
 
+    @recording_warnings()
     def update(
         self,
         input: Path | list[Path] | Any,
@@ -246,9 +250,12 @@ class Run:
     @property
     def changes(self) -> Any:
         """After `update`: a pandas DataFrame that calls each cluster kept, new, split or merged."""
-        if "changes" not in self.summary:
+        if (table := self._changes_table()) is None:
             raise InputError(f"{self.path} was not made by update, so it has no changes.")
-        return LabelsPiece(self._root, "changes.parquet", None).read().to_pandas()
+        return table.to_pandas()
+
+    def _changes_table(self) -> pa.Table | None:
+        return LabelsPiece(self._root, "changes.parquet", None).read() if "changes" in self.summary else None
 
     def recut(
         self,
@@ -275,6 +282,7 @@ class Run:
         jobs.run_job(to, ("recut", self.summary["checksum"], chosen.name, checked, given), work)
         return Run(to.root)
 
+    @recording_warnings()
     def predict(
         self,
         data: Any,

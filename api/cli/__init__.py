@@ -19,6 +19,7 @@ import click
 import peakscale
 from peakscale.algorithms.errors import PeakscaleError
 from peakscale.cli.flags import INPUT, OUTPUT, GroupedCommand, flag, flags_of, method_flags, together
+from peakscale.cli.show import show
 from peakscale.pipeline.options import Settings
 from peakscale.pipeline.runtime.resources import Resources
 from peakscale.report.closing import closing_summary
@@ -164,6 +165,9 @@ def demo(output: str, rows: int, **options: Any) -> None:
     _close(run, output)
     click.echo(f"  ARI     {run.score('shape')['ari']:.3f} against the shapes that were drawn")
     click.echo(f"Open {os.path.join(output, 'report.html')} to see them.")
+
+
+commands.add_command(show)
 
 
 def _stop(number: int, frame: Any) -> None:

@@ -12,6 +12,7 @@ from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.geometry.sampling import highest
 from peakscale.algorithms.summaries.plot_data import tree_branches
 from peakscale.pipeline.results.model import Model
+from peakscale.pipeline.results.names.ids import numbering
 from peakscale.pipeline.results.overview import is_flat
 from peakscale.report.plain_text import clipped
 
@@ -65,7 +66,7 @@ class Chart:
     aspect: float | None = None  # The length of a unit of y over that of a unit of x.
     dots: Arrays | None = None  # "x", "y", "row", "cluster", "is_noise" and "is_center".
     labels: Arrays | None = None  # "x", "y" and "cluster"; where two would overlap, the first is drawn.
-    bars: Arrays | None = None  # "size" and "noise" of the first clusters.
+    bars: Arrays | None = None  # "cluster", "size" and "noise" of the largest clusters.
     lines: list[Line] = field(default_factory=list)
     rules: list[Guide] = field(default_factory=list)
 
@@ -83,9 +84,10 @@ def _axis(label: str, values: Floats, log: bool = False, ticks: str = "any") -> 
 
 def _part(model: Model, prefix: str) -> Arrays:
     assert model.overview is not None
-    return {
+    found = {
         key.removeprefix(prefix): array for key, array in model.overview.items() if key.startswith(prefix)
     }
+    return found and found | {"cluster": numbering(model).clusters[found["cluster"]]}
 
 
 def _lacking(model: Model, what: str, owners: str) -> InputError:
@@ -137,7 +139,7 @@ def map_chart(model: Model) -> Chart:
         Axis(names[1], y_frame[0], y_frame[1], ticks=ticks),
         aspect,
         dots | {"x": x, "y": y, "is_center": np.zeros(len(x), bool)},
-        _labels(found["label"][:, 0], found["label"][:, 1], np.arange(len(found["label"]))),
+        _labels(found["label"][:, 0], found["label"][:, 1], numbering(model).clusters[: len(found["label"])]),
     )
 
 
@@ -225,13 +227,15 @@ def tree_chart(model: Model) -> Chart:
 
 def sizes_chart(model: Model) -> Chart:
     bars = {name: model.census[name][:SHOWN_BARS] for name in ("size", "noise")}
+    bars["cluster"] = numbering(model).clusters[:SHOWN_BARS]
+    is_ranked = np.array_equal(bars["cluster"], np.arange(len(bars["cluster"])))  # Not so after an update.
     largest, shown = float(bars["size"][0]), len(bars["size"])
     log = bool(largest > LOG_RATIO * np.median(bars["size"]))
     which = "each cluster" if shown == model.n_clusters else f"the {shown} largest clusters"
     return Chart(
         "Sizes",
         f"The rows in {which}." + " The grey part is noise." * bool(bars["noise"].any()),
-        Axis("cluster", -0.7, shown - 0.3, ticks="whole"),
+        Axis("cluster" if is_ranked else "rank by size", -0.7, shown - 0.3, ticks="whole"),
         Axis("rows", 0.7 if log else 0, largest * (1.5 if log else 1.05), log, "whole"),
         bars=bars,
     )

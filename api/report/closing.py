@@ -57,7 +57,7 @@ def closing_summary(summary: dict[str, Any], output: str | None = None) -> str:
     if summary["n_invalid_rows"]:
         lines["skipped"] = f"{summary['n_invalid_rows']:,} invalid rows, left with a null cluster"
     if fitted and (counts := summary["details"].get("other_counts")):
-        lines["also"] = f"the data supports {', '.join(map(str, counts))} clusters: see `peakscale recut`"
+        lines["also"] = f"the data supports {', '.join(map(str, counts))} clusters: see `peakscale show`"
     if treated := _treated(summary.get("columns", [])):
         lines["columns"] = treated
     if fitted and (top := summary["dominant_feature"]):
@@ -73,4 +73,5 @@ def closing_summary(summary: dict[str, Any], output: str | None = None) -> str:
     lines["time"] = f"{summary['total_seconds']:.1f} s"
     if output is not None:
         lines["output"] = output
-    return "\n".join([headline, *(f"  {name:<8}{text}" for name, text in lines.items())])
+    told = [*(("warning", text) for text in summary.get("warnings", [])), *lines.items()]
+    return "\n".join([headline, *(f"  {name:<8}{text}" for name, text in told)])

@@ -77,9 +77,9 @@ def _draw(chart: Chart, ax: Axes | None, size: tuple[float, float] = (6.4, 4.2))
     if chart.dots:
         _draw_dots(ax, chart.dots)
     if chart.bars:
-        clusters, sizes, noise = np.arange(len(chart.bars["size"])), chart.bars["size"], chart.bars["noise"]
-        ax.bar(clusters, sizes, color=_colors(clusters))
-        ax.bar(clusters, noise, bottom=sizes - noise, color=NOISE)
+        places, sizes, noise = np.arange(len(chart.bars["size"])), chart.bars["size"], chart.bars["noise"]
+        ax.bar(places, sizes, color=_colors(chart.bars["cluster"]))
+        ax.bar(places, noise, bottom=sizes - noise, color=NOISE)
     for line, color in zip(
         chart.lines, _colors(np.array([line.cluster for line in chart.lines], int)), strict=True
     ):

@@ -1,4 +1,7 @@
-"""Draws the manual's pictures from `peakscale demo`. It needs Chromium on PATH."""
+"""Draws the manual's pictures: `python draw.py banking77.parquet`. It needs Chromium on PATH.
+
+The file holds banking77 (Casanueva et al., 2020; CC BY 4.0), as "text" and its embedding "x".
+"""
 
 import io
 import shutil
@@ -30,15 +33,21 @@ def plots(run: peakscale.Run) -> bytes:
 def report(run: peakscale.Run) -> bytes:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        page = browser.new_page(viewport={"width": 1300, "height": 838})
+        page = browser.new_page(viewport={"width": 1300, "height": 920})
         page.goto(Path(run.path, "report.html").as_uri())
-        page.wait_for_selector("#map text")
+        page.wait_for_selector("main[aria-busy=false]")
+        page.wait_for_selector("#map .plot[aria-busy=false]")
         return page.screenshot()
 
 
+def save(name: str, picture: bytes) -> None:
+    image = Image.open(io.BytesIO(picture)).convert("RGB")
+    few_colors = image.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=2, dither=Image.Dither.NONE)
+    few_colors.save(Path(__file__).with_name(name), optimize=True)
+
+
 with tempfile.TemporaryDirectory() as folder:
-    subprocess.run([sys.executable, "-m", "peakscale", "demo", "-o", folder], check=True)
-    for name, draw in {"demo.png": plots, "report.png": report}.items():
-        image = Image.open(io.BytesIO(draw(peakscale.open_run(folder)))).convert("RGB")
-        few_colors = image.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=2, dither=Image.Dither.NONE)
-        few_colors.save(Path(__file__).with_name(name), optimize=True)
+    subprocess.run([sys.executable, "-m", "peakscale", "demo", "-o", f"{folder}/demo"], check=True)
+    save("demo.png", plots(peakscale.open_run(f"{folder}/demo")))
+    questions = peakscale.fit(sys.argv[1], f"{folder}/text", features="x", metric="cosine", text="text")
+    save("report.png", report(questions))

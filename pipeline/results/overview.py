@@ -2,9 +2,8 @@
 
 The keys of the result are part of the run format:
 
-- "map_*": per sampled node, its "position", "row", "cluster" and "is_noise"; per listed cluster, the place
-  of its "label"; per axis, the "frame" to show.
-- "trait_*": per listed cluster, as `algorithms.plot_data.traits` gives them, in the input's units.
+- "map_*": per sampled node, its "position", "row", "cluster", "is_noise" and, if there are levels, "finest";
+  per listed cluster, the place of its "label"; per axis, the "frame" to show.
 - "decision_*", where there are densities: "row", "cluster", "density", "delta" and "is_center".
 - "tree_cluster", where there is a tree: the cluster of each piece's peak.
 """
@@ -43,7 +42,7 @@ def overview(job: Job, model: Model) -> Arrays:
     data, clustering, sizes = model.dataset(job), model.clustering, model.census["rows"]
     points, n_listed = model.points, min(model.n_clusters, LISTED_CLUSTERS)
     features = _varied_features(data)
-    names = ("cluster", "is_noise", "density", "delta")
+    names = ("cluster", "finest", "is_noise", "density", "delta")
     columns = {name: clustering.columns[name] for name in names if name in clustering.columns}
     centers, tree_nodes = clustering.centers[:n_listed], clustering.arrays.get("tree_nodes")
     is_log = bool(clustering.details.get("log_density"))
@@ -63,7 +62,7 @@ def overview(job: Job, model: Model) -> Arrays:
     # The even part comes first, and all of it in an order that owes nothing to the shards.
     sample, notable = offered["sample"], offered["notable"]
     sample = _rows_of(sample, np.lexsort((sample["row"], sample["draw"], ~sample["is_even"])))
-    parts = {"map": _map(data, model, sample, n_listed), "trait": _traits(data, features, sample, n_listed)}
+    parts = {"map": _map(data, model, sample, n_listed)}
     if "density" in columns and "delta" in columns:
         parts["decision"] = _decision_graph(sample, notable, clustering.centers, is_log)
     if tree_nodes is not None:
@@ -107,7 +106,6 @@ def _offer(
         "node": drawn + first_node,
         "draw": draws[drawn],
         "is_even": draws[drawn] <= even_chances[drawn],
-        "weight": counts[drawn] / np.minimum(chances[drawn], 1),
         "coordinates": coordinates[
             np.ix_(drawn, features) if len(features) < coordinates.shape[1] else drawn
         ],
@@ -131,7 +129,7 @@ def _map(data: Dataset, model: Model, sample: Arrays, n_listed: int) -> Arrays:
         layout = data.remember("overview-layout", lambda: lay_out(even, data.seed))
         positions = np.concatenate([layout.positions, add_to_layout(layout, even, added, data.seed)])
     positions = positions.astype(np.float64)
-    return {name: sample[name] for name in ("row", "cluster", "is_noise")} | {
+    return {name: sample[name] for name in ("row", "cluster", "finest", "is_noise") if name in sample} | {
         "position": positions,
         "label": plot_data.label_places(positions, sample["cluster"], n_listed),
         "frame": np.array([plot_data.frame(axis) for axis in positions.T]),
@@ -143,15 +141,6 @@ def _flat_positions(space: Space, sample: Arrays) -> Floats:
     if space.metric == "haversine":
         return np.column_stack([plot_data.unwrapped(values[:, 1]), values[:, 0]])
     return values if values.shape[1] == 2 else np.column_stack([values, sample["row"]])
-
-
-def _traits(data: Dataset, features: Ints, sample: Arrays, n_listed: int) -> Arrays:
-    space, coordinates = data.points.space, sample["coordinates"]
-    is_number = space.encoding.is_number[features] if space.encoding else np.ones(len(features), np.bool_)
-    found = plot_data.traits(coordinates * is_number, sample["weight"], sample["cluster"], n_listed)
-    columns, is_trait = features[found["column"]], (found["column"] >= 0) & is_number[found["column"]]
-    means = {side: space.axes_to_input(found[side], columns) for side in ("inside", "outside")}
-    return found | means | {"column": np.where(is_trait, columns, -1)}
 
 
 def _decision_graph(sample: Arrays, notable: Arrays, centers: RowIds, is_log: bool) -> Arrays:

@@ -1,126 +1,104 @@
+// Puts the page together.
 
-// Fills the page from the JSON that report.py wrote into it.
+window.charts = {};
 
-const TYPED = { u1: Uint8Array, "<i4": Int32Array, "<f8": Float64Array };
-const find = (selector) => document.querySelector(selector);
-const percent = (share) => `${(100 * share).toFixed(share > 0 && share < 0.001 ? 3 : 1)}%`;
-
-const content = JSON.parse(find("#content").textContent, (_, value) =>
-  value?.typed ? new TYPED[value.typed](Uint8Array.from(atob(value.bytes), (byte) => byte.charCodeAt(0)).buffer) : value);
-
-const traitText = (trait) => (trait.means ? `${trait.name} ${trait.higher ? "▲" : "▼"}` : trait.name);
-const traitsText = (row) => row.traits.map(traitText).join(", ");
-const traitChips = (row) => row.traits.map((trait) => element("span", "trait", traitText(trait)));
-const shareOf = (row) => percent(row.size / content.n_rows);
-
-const page = {
-  picked: null,
-  color: (cluster) => content.palette[cluster % content.palette.length],
-  name: (cluster) => [`Cluster ${cluster}`, traitsText(content.clusters[cluster] ?? { traits: [] })].filter(Boolean).join(": "),
-  pick(cluster) {
-    page.picked = cluster;
-    tableRows.forEach((line, number) => line.classList.toggle("picked", number === cluster));
-    showDetail();
-    for (const plot of plots) plot.draw();
-  },
-};
-
-function swatch(cluster) {
-  const made = element("span", "swatch");
-  made.style.background = page.color(cluster);
-  return made;
+function showHeader() {
+  find("h1").textContent = content.headline;
+  document.title = `${content.headline} · peakscale`;
+  find("#facts").textContent = content.facts;
+  find("#warnings").append(...content.warnings.map((text) => element("p", "card warns", element("b", "", "Warning "), text)));
+  find("#checks").append(...content.checks.map((check) =>
+    element("div", check.warns ? "card warns" : "card", element("b", "", check.value), ` ${check.name}`, note(check.text))));
 }
 
-function fields(exemplar, first = 0) {
-  return exemplar
-    .map((cell, i) => element("span", "field", element("small", "", `${content.columns[i]} `), element("bdi", "", cell), " "))
-    .slice(first);
+function showChanges() {
+  const counts = ["kept", "new", "split", "merged"].filter((kind) => content.changes[kind]).map((kind) => `${numberText(content.changes[kind])} ${kind}`);
+  const changed = levels[answer].nodes.filter((node) => node.change && node.change !== "kept");
+  const entry = (node) => button("entry", () => place.pick(node), swatch(node), element("b", "", `${node.cluster}`),
+    element("bdi", "", node.name), element("span", "share", `${changeText(node)} · ${shareOf(node)}`));
+  const list = moveByArrows(element("div", "entries", ...changed.slice(0, LISTED_ENTRIES).map(entry)));
+  setTabStop(list);
+  find("#changes").append(element("h2", "", "What the update changed"), note(`Clusters: ${counts.join(", ")}.`), list);
+  find("#changes").hidden = false;
 }
 
-function showLegend(panel) {
-  const entries = content.clusters.map((row) =>
-    button("entry", () => page.pick(row.cluster), swatch(row.cluster), element("b", "", row.cluster),
-      element("span", "share", shareOf(row)), traitsText(row)));
-  panel.append(element("h2", "", "Largest first"), element("p", "note", "Pick a cluster here, on the map or in the table."), ...entries);
+function showFooter() {
+  const line = (tag, ...cells) => element("tr", "", ...cells.map((cell, i) => element(tag, i === 2 ? "number" : "", cell)));
+  const features = content.features.filter((feature) => feature.share !== null).sort((a, b) => b.share - a.share);
+  find("#features").hidden = !features.length;
+  find("#features table").append(line("th", "Column", "Treatment", "Share of the distances"),
+    ...features.map((feature) => line("td", feature.name, feature.treatment, percent(feature.share))));
+  for (const [name, value] of Object.entries(content.settings)) find("#settings dl").append(element("dt", "", name), element("dd", "", value));
 }
 
-function showTraits(panel, row) {
-  panel.append(element("h3", "", "What sets it apart"));
-  if (!row.traits.length) return panel.append(element("p", "note", "Nothing stands out alone."));
-  if (!row.traits[0].means) return panel.append(...traitChips(row));
-  const line = (tag, name, means) => element("tr", "", element(tag, "", name), ...means.map((mean) => element(tag, "number", mean)));
-  panel.append(element("table", "", line("th", "Mean, in the sample", ["here", "elsewhere"]),
-    ...row.traits.map((trait) => line("td", traitText(trait), trait.means))));
+const steps = levels.map((level, number) =>
+  button("step", () => place.toLevel(number), element("small", "", `level ${number}`), element("b", "", numberText(level.count)),
+    element("small", "", level.is_answer ? "chosen" : "clusters")));
+
+function showLevel() {
+  const { column, command, is_recut } = levels[place.level];
+  steps.forEach((step, number) => step.setAttribute("aria-pressed", number === place.level));
+  const advice = is_recut ? "To make a run of this level, in the run's folder:" : "To read it in Python, in the run's folder:";
+  find("#command").replaceChildren(note(`${levels.length > 1 ? "This level" : "The answer"} is the column “${column}” of the labels. ${advice}`), element("code", "", command));
 }
 
-function showDetail() {
-  const panel = find("#detail"), cluster = page.picked, row = content.clusters[cluster];
-  panel.replaceChildren();
-  panel.scrollTop = 0;
-  if (cluster === null) return showLegend(panel);
-  panel.append(element("div", "heading", element("h2", "", swatch(cluster), `Cluster ${cluster}`), button("", () => page.pick(null), "Show all")));
-  if (!row) return panel.append(element("p", "note", "It is too small to be listed here: see clusters.parquet."));
-  panel.append(element("p", "note", `${numberText(row.size)} rows (${shareOf(row)}), ${numberText(row.noise)} of them noise. Its centre is row ${row.center_row}.`));
-  showTraits(panel, row);
-  panel.append(element("h3", "", "Exemplars"), ...row.exemplars.map((exemplar) => element("div", "exemplar", ...fields(exemplar))));
+function frameOpened() {
+  const { opened } = place, { dots } = content.charts.map;
+  if (!opened) return [charts.map, charts.levels].forEach((chart) => chart?.reset());
+  const own = dotsOf(opened);
+  charts.map?.frame(own.map((dot) => dots.x[dot]), own.map((dot) => dots.y[dot]));
+  if (opened.top !== undefined) charts.levels?.frame([0], [opened.top, opened.top + opened.size]);
 }
 
-const COLUMNS = [
-  { title: "Cluster", key: (row) => row.cluster, cell: (row) => [swatch(row.cluster), row.cluster] },
-  { title: "Rows", key: (row) => row.size, cell: (row) => [numberText(row.size)] },
-  { title: "Noise", key: (row) => row.noise / (row.size || 1), cell: (row) => [percent(row.noise / (row.size || 1))] },
-  { title: "Distinctness", key: (row) => row.distinctness ?? -1, cell: (row) => [row.distinctness?.toFixed(2) ?? ""] },
-  { title: "What sets it apart", cell: traitChips },
-  { title: "Best exemplar", cell: (row) => fields(row.exemplars[0] ?? [], content.columns.length > 1 ? 1 : 0) },
-];
+function layersOf(id, chart) {
+  const { spec } = chart;
+  if (id === "map") return [mapLayer(chart), labelsLayer(chart, mapLabels)];
+  if (id === "levels") return [boxesLayer(chart)];
+  return [
+    spec.dots && decisionLayer(chart),
+    spec.bars && barsLayer(chart),
+    spec.lines.length && linesLayer(chart),
+    spec.rules.length && guidesLayer(chart),
+    spec.labels && labelsLayer(chart, () => numberLabels(spec.labels), spec.dots ? 14 : 0),
+  ].filter(Boolean);
+}
 
-const tableRows = content.clusters.map((row) => {
-  const line = element("tr", "", ...COLUMNS.map((column) => element("td", column.key ? "number" : "words", ...column.cell(row))));
-  line.addEventListener("click", () => {
-    page.pick(row.cluster);
-    find("#detail").scrollIntoView({ block: "nearest", behavior: "smooth" });
-  });
-  return line;
+async function showCharts() {
+  const { map, ...others } = content.charts;
+  if (content.is_geographic) map.x.ticks = map.y.ticks = "none"; // Kept to scale, the frame may reach past the poles.
+  if (others.sizes) others.sizes.y.fixed = true;
+  for (const [id, spec] of Object.entries({ map, ...(levels.length > 1 && { levels: LEVELS_CHART }), ...others })) {
+    const card = id === "map" ? find("#map") : find("#charts").appendChild(Object.assign(element("section", "card"), { id: `${id}-chart` }));
+    const chart = new Chart(card, spec, { roams: id === "map" });
+    await chart.show(layersOf(id, chart));
+    charts[id] = chart;
+    chart.update(); // The reader may have moved meanwhile.
+    if (place.opened && ["map", "levels"].includes(id)) frameOpened();
+    await new Promise((resume) => setTimeout(resume)); // The page answers the reader between charts.
+  }
+  find("main").setAttribute("aria-busy", "false");
+}
+
+place.listeners.push(showLevel, showPanel, updateTable, (before) => {
+  for (const chart of Object.values(charts)) chart.update();
+  if (place.opened !== before.opened) frameOpened();
+});
+addEventListener("hashchange", place.load);
+addEventListener("keydown", (event) => {
+  if (event.key === "/" && event.target !== find("#clusters input")) {
+    event.preventDefault();
+    find("#clusters input").focus();
+  } else if (event.key === "Escape") {
+    const row = panel.contains(event.target) && table.rows.get(place.picked)?.contains(table.returnTo) && table.returnTo;
+    place.back();
+    if (row) row.focus();
+  }
 });
 
-function sortBy(column, header) {
-  const sign = header.ariaSort === "ascending" ? -1 : 1;
-  for (const other of header.parentNode.children) other.ariaSort = null;
-  header.ariaSort = sign > 0 ? "ascending" : "descending";
-  const sorted = [...content.clusters].sort((a, b) => sign * (column.key(a) - column.key(b)));
-  find("#clusters tbody").append(...sorted.map((row) => tableRows[row.cluster]));
-}
-
-function showTable() {
-  const headers = COLUMNS.map((column) => {
-    const header = element("th", column.key ? "number" : "");
-    header.append(column.key ? button("", () => sortBy(column, header), column.title) : column.title);
-    return header;
-  });
-  find("#clusters thead tr").append(...headers);
-  sortBy(COLUMNS[0], headers[0]);
-  const listed = content.clusters.length;
-  find("#clusters .note").textContent =
-    (listed < content.n_clusters ? `The ${listed} largest of ${numberText(content.n_clusters)}; clusters.parquet has them all. ` : "") +
-    "Distinctness runs from 0, for a cluster that blends into another, to 1.";
-  find("#clusters input").addEventListener("input", ({ target }) => {
-    for (const row of content.clusters) {
-      const text = [traitsText(row), ...row.exemplars.flat()].join("\n").toLowerCase();
-      tableRows[row.cluster].hidden = !text.includes(target.value.toLowerCase());
-    }
-  });
-}
-
 find("main").hidden = false;
-find("h1").textContent = content.headline;
-document.title = `${content.headline} · peakscale`;
-find("#facts").textContent = content.facts;
-find("#checks").append(...content.checks.map((check) =>
-  element("div", check.warns ? "card warns" : "card", check.name, element("b", "", check.value), element("p", "note", check.text))));
-for (const [name, value] of Object.entries(content.settings)) find("#settings dl").append(element("dt", "", name), element("dd", "", value));
-const plots = Object.entries(content.charts).map(([id, chart]) =>
-  new Plot(find(`#${id}`) ?? find("#charts").appendChild(Object.assign(element("section", "card"), { id })), chart, page));
-showTable();
-showDetail();
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => page.pick(page.picked));
-addEventListener("keydown", (event) => event.key === "Escape" && page.pick(null));
+showHeader();
+if (content.changes) showChanges();
+if (levels.length > 1) find("#steps").append(...steps);
+showFooter();
+place.load();
+showCharts();

@@ -97,12 +97,6 @@ def answer_level(tree: pa.Table, n_clusters: int) -> int:
     return [len(rows) for rows in level_rows(tree)].index(n_clusters)
 
 
-def by_size(clusters: pa.Table) -> pa.Table:
-    """With "cluster" as the model and its overview number them, and what users see in "id"."""
-    numbers = as_arrow(np.arange(len(clusters), dtype=np.int32))
-    return clusters.set_column(0, "cluster", numbers).append_column("id", clusters["cluster"])
-
-
 def with_names(clusters: pa.Table, tree: pa.Table) -> pa.Table:
     """With the tree's ids, names and keywords."""
     own = tree.slice(level_rows(tree)[answer_level(tree, len(clusters))].start, len(clusters))

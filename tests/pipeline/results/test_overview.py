@@ -27,14 +27,14 @@ def uneven():
     return values
 
 
-def test_a_small_cluster_shows_and_its_trait_is_in_the_inputs_units(tmp_path, small_samples, uneven):
+def test_a_small_cluster_shows_with_its_labels_at_every_level(tmp_path, small_samples, uneven):
     run = fitted(tmp_path, uneven * 1000, n_clusters=3, scale="standard")
     found = run._model.overview
     assert len(found["map_row"]) < 300
     assert set(found["map_row"][found["map_cluster"] == 2]) == set(range(30))
     assert (run.read_labels()["cluster"].to_numpy()[found["map_row"]] == found["map_cluster"]).all()
-    assert found["trait_column"][2, 0] == 2
-    assert found["trait_inside"][2, 0] == pytest.approx(60_000, rel=0.01)
+    for number, level in enumerate(run._model.clustering.levels[found["map_finest"]].T):
+        assert (run.read_labels()[f"level_{number}"].to_numpy()[found["map_row"]] == level).all()
 
 
 def test_the_decision_graph_has_the_top_gammas_and_the_centres(tmp_path, small_samples, uneven):
@@ -52,25 +52,20 @@ def test_shards_do_not_change_the_map_and_a_recut_keeps_it(tmp_path, small_sampl
     sharded = fitted(tmp_path, uneven, "sharded", n_clusters=3, shard_rows=700)
     recut = fitted(tmp_path, uneven, "two", n_clusters=2).recut(tmp_path / "three", n_clusters=3, threads=1)
     for other in (sharded, recut):
-        for name in ("map_row", "map_position", "trait_inside"):
+        for name in ("map_row", "map_position"):
             np.testing.assert_array_equal(other._model.overview[name], whole._model.overview[name])
     two = peakscale.open_run(tmp_path / "two")._model.overview
     np.testing.assert_array_equal(two["map_position"][:70], whole._model.overview["map_position"][:70])
-
-
-def test_a_much_repeated_row_weighs_in_the_traits(tmp_path, small_samples, uneven):
-    values = np.concatenate([uneven[30:], np.tile([31.0, 0, 0, 0], (20_000, 1))])
-    found = fitted(tmp_path, values, method="fcm", n_clusters=2)._model.overview
-    assert found["trait_inside"][0, 0] == pytest.approx(values[1470:, 0].mean(), abs=0.05)
 
 
 def test_of_very_many_features_those_that_vary_are_used(tmp_path, monkeypatch):
     monkeypatch.setattr(overview, "WIDEST", 5)
     values = np.random.default_rng(0).normal(size=(400, 12))
     values[:150, 9] += 50
-    found = fitted(tmp_path, values, method="fcm", n_clusters=2)._model.overview
-    assert found["trait_column"][:, 0].tolist() == [9, 9]
-    assert found["trait_inside"][1, 0] == pytest.approx(values[:150, 9].mean())
+    found = fitted(tmp_path, values, method="fcm", n_clusters=2, scale="none")._model.overview
+    positions, clusters = found["map_position"], found["map_cluster"]
+    gaps = np.linalg.norm(positions[:, None] - positions, axis=2) + np.diag(np.full(len(positions), np.inf))
+    assert (clusters[gaps.argmin(axis=1)] == clusters).mean() > 0.95
 
 
 def test_two_features_are_drawn_where_they_are(tmp_path):
