@@ -39,6 +39,10 @@ WIDEST_UNNAMED, WIDEST_NAMED = (
 IN_DATA_UNITS = ("dc", "min_delta", "min_density", "r")
 
 
+def profile_rows(n_features: int) -> int:
+    return min(PROFILE_ROWS, PROFILE_VALUES // n_features)
+
+
 def load_points(
     job: Job, source: Source, settings: Settings, index: bool, copies: int = 1
 ) -> tuple[Points, Settings]:
@@ -56,8 +60,7 @@ def _load(
         features = features_of(source)
         features.categories = name_categories(job, source, space)
         if source.n_features <= (WIDEST_NAMED if source.feature_names else WIDEST_UNNAMED):
-            size = min(PROFILE_ROWS, PROFILE_VALUES // source.n_features)
-            features.sample = keep_sample(job, blocks, size, settings.seed)
+            features.sample = keep_sample(job, blocks, profile_rows(source.n_features), settings.seed)
     width = len(space.center)
     if not index and blocks.n_usable * width <= DOUBLE_PRECISION_VALUES:
         space = replace(space, double=True)

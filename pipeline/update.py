@@ -13,7 +13,7 @@ from peakscale.algorithms.neighbors.trial import choose_engine
 from peakscale.algorithms.records import concatenated
 from peakscale.algorithms.summaries.succession import Overlaps, Succession, match_levels, summed
 from peakscale.pipeline.decide import decide
-from peakscale.pipeline.fit import PROFILE_ROWS, PROFILE_VALUES
+from peakscale.pipeline.fit import profile_rows
 from peakscale.pipeline.joining import Past, join, join_samples
 from peakscale.pipeline.mending import can_mend, mended_graph, searched_nodes
 from peakscale.pipeline.methods import method_named
@@ -73,7 +73,7 @@ def update_model(job: Job, old: Model, blocks: Blocks) -> Updated:
         settings = grown_settings(old, n_before, blocks.n_usable)
         settings = replace(settings, engine=_grown_engine(job, old.points, settings, n_before, blocks))
         if features.sample is not None:
-            size = min(PROFILE_ROWS, PROFILE_VALUES // features.count)
+            size = profile_rows(features.count)
             sample = join_samples(job, features.sample, n_before, blocks, size, settings.seed)
             features = replace(features, sample=sample)
         assert settings.shard_rows is not None

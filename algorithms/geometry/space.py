@@ -115,6 +115,12 @@ def on_sphere(values: Floats, metric: str) -> Floats:
     return vectors
 
 
+def as_degrees(vectors: Floats) -> Floats:
+    """The latitude and longitude that each vector points to."""
+    x, y, z = vectors.T
+    return np.degrees(np.column_stack([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)]))
+
+
 @kernel
 def _place(values: Floats, center: Floats, factors: Floats, points: Floats) -> int:
     """Returns the number of values that are too far out."""
@@ -194,8 +200,7 @@ class Space:
             vectors[wild] = np.sign(points[wild]) * np.exp2(doublings[wild])
         vectors += self.center
         if self.metric == "haversine":
-            x, y, z = vectors.T
-            return np.degrees(np.column_stack([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)]))
+            return as_degrees(vectors)
         if self.metric == "cosine":
             return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.finfo(float).tiny)
         return vectors

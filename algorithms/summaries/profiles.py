@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from peakscale.algorithms.arrays import Floats, Ints
-from peakscale.algorithms.geometry.space import EARTH_RADIUS_KM, on_sphere
+from peakscale.algorithms.geometry.space import EARTH_RADIUS_KM, as_degrees, on_sphere
 
 RANGE = 0.1, 0.9
 
@@ -66,5 +66,4 @@ def circles(places: Floats, weights: Floats, labels: Ints) -> Floats:
     centers = sums / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-300)
     chords = np.linalg.norm(vectors - centers[labels], axis=1)
     [away] = spreads(2 * EARTH_RADIUS_KM * np.arcsin(np.minimum(chords / 2, 1)), weights, labels[None])
-    x, y, z = centers.T
-    return np.column_stack([*np.degrees([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)]), away.high])
+    return np.column_stack([as_degrees(centers), away.high])

@@ -64,16 +64,22 @@ def without_gaps(sample: Floats, fallback: Floats) -> Floats:
 def donors_from(points: Floats) -> Donors:
     """From a sample. A donor's own gaps are filled from the nearest one that has the column."""
     present = ~np.isnan(points)
-    known, has = np.where(present, points, 0).astype(np.float64), present.astype(np.float64)
-    squares = known**2 @ has.T
-    shared = has @ has.T
-    distances = (squares + squares.T - 2 * known @ known.T + 1) / np.maximum(shared, 1e-9)
-    np.fill_diagonal(distances, np.inf)
-    for column in np.flatnonzero(~present.all(axis=0) & present.any(axis=0)):
-        givers, takers = np.flatnonzero(present[:, column]), np.flatnonzero(~present[:, column])
-        known[takers, column] = known[givers[distances[np.ix_(takers, givers)].argmin(axis=1)], column]
+    known = np.where(present, points, 0).astype(np.float64)
+    if len(gapped := np.flatnonzero(~present.all(axis=0) & present.any(axis=0))):
+        distances = _shared_distances(known, present.astype(np.float64))
+        for column in gapped:
+            givers, takers = np.flatnonzero(present[:, column]), np.flatnonzero(~present[:, column])
+            known[takers, column] = known[givers[distances[np.ix_(takers, givers)].argmin(axis=1)], column]
     n_values = 1 + np.count_nonzero(np.diff(np.sort(known, axis=0), axis=0), axis=0)
     return Donors(known, n_values > FEW_VALUES)
+
+
+def _shared_distances(known: Floats, has: Floats) -> Floats:
+    """Between each two points, the mean squared difference in the columns that both have."""
+    squares = known**2 @ has.T
+    distances = (squares + squares.T - 2 * known @ known.T + 1) / np.maximum(has @ has.T, 1e-9)
+    np.fill_diagonal(distances, np.inf)
+    return distances
 
 
 @kernel

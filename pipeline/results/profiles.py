@@ -20,6 +20,7 @@ from peakscale.algorithms.arrays import Arrays, Floats, Ints
 from peakscale.algorithms.summaries.profiles import circles, commonest, spreads
 from peakscale.algorithms.tables.categories import codes_in
 from peakscale.pipeline.results.model import Model
+from peakscale.pipeline.results.names.wording import spell_place
 from peakscale.pipeline.runtime.columns import Parted
 from peakscale.pipeline.runtime.job import Job
 from peakscale.pipeline.sources.files.guessing import place_columns
@@ -139,7 +140,7 @@ def _categories(
 def _places(name: str, places: Floats, weights: Floats, labels: Ints) -> Iterator[tuple[int, Trait]]:
     for cluster, (north, east, radius) in enumerate(circles(places, weights, labels).round(6).tolist()):
         if not math.isnan(radius):
-            center = f"{abs(north):.2f}°{'NS'[north < 0]} {abs(east):.2f}°{'EW'[east < 0]}"
+            center = spell_place(north, east)
             trait = Trait(name, PLACE, f"within {radius:,.{int(radius < 10)}f} km of {center}", 1.0)
             yield cluster, trait._replace(latitude=north, longitude=east, radius_km=radius)
 

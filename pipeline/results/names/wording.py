@@ -60,12 +60,13 @@ def led_by(phrases: list[str], wording: Wording) -> Wording:
     return Wording(keywords, _lengthening(keywords, NAME_TRAITS) + names) if phrases else wording
 
 
+def spell_place(north: float, east: float, digits: int = 2) -> str:
+    latitude = f"{abs(north):.{digits}f}°{'S' if north < 0 else 'N'}"
+    return f"{latitude} {abs(east):.{digits}f}°{'W' if east < 0 else 'E'}"
+
+
 def from_place(north: float, east: float) -> Wording:
-    names = [
-        f"around {abs(north):.{digits}f}°{'S' if north < 0 else 'N'} "
-        f"{abs(east):.{digits}f}°{'W' if east < 0 else 'E'}"
-        for digits in (2, 4)
-    ]
+    names = [f"around {spell_place(north, east, digits)}" for digits in (2, 4)]
     return Wording(names[:1], names)
 
 
