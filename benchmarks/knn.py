@@ -33,7 +33,7 @@ from peakscale.pipeline.runtime.executor import ThreadExecutor
 from peakscale.pipeline.runtime.job import Job
 from peakscale.pipeline.sources.memory import open_data
 from peakscale.pipeline.stages.dataset import Dataset
-from peakscale.pipeline.stages.graph import build_graph
+from peakscale.pipeline.stages.graph import build_graph, measure_recall
 from peakscale.pipeline.stages.neighbor_lists import lists_by_row
 
 K = 15
@@ -89,6 +89,7 @@ def recall(points: np.ndarray) -> None:
         )
         data = Dataset(job, sharded, 0)
         graph = build_graph(job, sharded, K)
+        reported = measure_recall(data.job, sharded, graph.distances)
         recalls = truth.recalls(lists_by_row(data, graph, K)["indices"].gather()[truth.rows])
         homes = np.empty(len(points), int)
         homes[sharded.rows.gather()] = np.repeat(np.arange(sharded.n_shards), sharded.rows.sizes())
@@ -97,7 +98,7 @@ def recall(points: np.ndarray) -> None:
             f"{recalls[border].mean():.3f} on the {border.mean():.0%} at borders" if border.any() else ""
         )
         print(
-            f"  {label:8}{sharded.n_shards:3} shards  reported {graph.recall:.3f}"
+            f"  {label:8}{sharded.n_shards:3} shards  reported {reported:.3f}"
             f"  measured {recalls.mean():.3f}  {at_border}"
         )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Generic, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from peakscale.algorithms.geometry.sampling import stratified_positions
 from peakscale.algorithms.geometry.space import Space
 from peakscale.algorithms.neighbors.lists import places_among
 from peakscale.algorithms.records import Held, concatenated, take_rows
-from peakscale.pipeline.runtime.columns import Column, Each
+from peakscale.pipeline.runtime.columns import Column, Each, end_to_end
 from peakscale.pipeline.runtime.job import Job, Outgoing
 from peakscale.pipeline.runtime.shuffle import Received
 from peakscale.pipeline.stages.scan import Blocks, Layout, RowSample, keep_sample, places_by_part, starts_of
@@ -49,15 +49,6 @@ class _Nodes(NamedTuple, Generic[Held]):
 class _Joined(NamedTuple, Generic[Held]):
     shard: Shard[Held]
     past: Past[Held]
-
-
-@dataclass(eq=False, repr=False)
-class _Chained(Column):
-    links: tuple[Column, ...] = ()  # They hold their files.
-
-
-def end_to_end(first: Column, second: Column) -> Column:
-    return _Chained(first.parts + second.parts, f"{first.key}+{second.key}", links=(first, second))
 
 
 def join(

@@ -16,7 +16,7 @@ from peakscale.pipeline.runtime.job import Job, Outgoing
 from peakscale.pipeline.runtime.shuffle import Received
 from peakscale.pipeline.stages.dataset import GIVEN_GRAPH, Dataset
 from peakscale.pipeline.stages.exchange import exchange, id_dtype, lookup, owners, subscribe
-from peakscale.pipeline.stages.graph import Graph, measure_recall
+from peakscale.pipeline.stages.graph import Graph
 from peakscale.pipeline.stages.shard import Points
 
 # A new node is offered to the lists of this many times as many nodes as its own list holds.
@@ -55,8 +55,7 @@ def mended_graph(data: Dataset, old: Points, graph: Graph, old_nodes: Column) ->
     _, offers = job.send(_offer, queries, home, *shard, lists.distances, starts)
     ghost_rows = lookup(job, starts, points.rows, lists.ghosts)
     lists = job.map(_take_offers, lists, offers, points.rows, ghost_rows, points.first_nodes).split(Lists)
-    subscriptions = subscribe(job, starts, lists.ghosts)
-    return Graph(graph.k, *lists, subscriptions, measure_recall(job, points, lists.distances))
+    return Graph(graph.k, *lists, subscribe(job, starts, lists.ghosts))
 
 
 def _moved_lists(job: Job, old: Points, graph: Graph, points: Points, old_nodes: Column) -> Lists[Column]:

@@ -9,6 +9,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
+from peakscale.algorithms import lanes
 from peakscale.algorithms.arrays import Array, Floats, Ints, RowIds
 from peakscale.algorithms.geometry.copies import WIDEST
 from peakscale.algorithms.geometry.dimension import (
@@ -194,26 +195,29 @@ def climb(
 def weigh_links(lists: Ints, distances: Floats, spacing: Floats, marks: Ints, affinities: Floats) -> None:
     """A link is strong if it is short for the spacing at both its ends, and their lists overlap.
 
-    `lists` and `spacing` are by slot. `marks` is zeros: one per slot, and one more for -1.
+    `lists` and `spacing` are by slot. `marks` is zeros: one for -1, and then one per slot.
     """
-    k = affinities.shape[1]
+    k, entries = affinities.shape[1], lists.reshape(-1)
     for node in range(len(affinities)):
         for place in range(k):
-            marks[lists[node, place]] = 1
-        marks[node], marks[-1] = 1, 0
+            marks[lists[node, place] + 1] = 1
+            ahead = lists[min(node + 2, len(affinities) - 1), place]
+            lanes.prefetch(entries, ahead * k)
+            lanes.prefetch(entries, ahead * k + k - 1)
+        marks[node + 1], marks[0] = 1, 0
         for place in range(k):
             other = lists[node, place]
             if other < 0:
                 break
             shared = 1
-            for theirs in range(k):
-                shared += marks[lists[other, theirs]]
+            for entry in range(np.uint64(other * k), np.uint64(other * k + k)):  # Unsigned: nothing to wrap.
+                shared += marks[np.uint32(entries[entry] + 1)]
             length = np.float64(distances[node, place])
             closeness = math.exp(-length * length / (spacing[node] * spacing[other]))
             affinities[node, place] = closeness * shared / (2 * k + 2 - shared)
         for place in range(k):
-            marks[lists[node, place]] = 0
-        marks[node] = 0
+            marks[lists[node, place] + 1] = 0
+        marks[node + 1] = 0
 
 
 @kernel

@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from peakscale.algorithms import lanes
 from peakscale.algorithms.arrays import Floats, Ints, RowIds
 from peakscale.algorithms.auto.basins import order_by
 from peakscale.algorithms.kernel import kernel
 from peakscale.algorithms.records import first_rows
+
+AHEAD = 16  # Rows that are visited out of order are fetched this many turns early.
 
 
 class Groups(NamedTuple):
@@ -121,7 +124,12 @@ def _contract(
     given: Boundaries, contacts: Contacts, order: Ints, entries: Ints, summed: Boundaries, strongest: Contacts
 ) -> int:
     count = 0
-    for boundary in order:
+    for turn, boundary in enumerate(order):
+        ahead = order[min(turn + AHEAD, len(order) - 1)]
+        lanes.prefetch(given.ends, 2 * ahead)
+        lanes.prefetch(given.links, ahead)
+        lanes.prefetch(given.flux, ahead)
+        lanes.prefetch(given.flux_level, ahead)
         one, other = given.ends[boundary, 0], given.ends[boundary, 1]
         low, high = min(one, other), max(one, other)
         if low == high:

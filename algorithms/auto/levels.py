@@ -52,13 +52,9 @@ class Judge:
     def of_labels(self, labels: Ints) -> Verdict:
         patches, count = self.patches, int(labels.max()) + 1
         shares = np.bincount(labels, patches.volume) / patches.volume.sum()
-        leak = self.leak(labels)
+        leak = patches.leak(labels)
         clearance = self._witnesses.clearance(labels, *patches.means(labels, count))
         return Verdict(float(1 - leak - shares @ shares), leak, clearance)
-
-    def leak(self, labels: Ints) -> float:
-        one, other = labels[self.patches.ends.T]
-        return float(2 * self.patches.strength[one != other].sum() / self.patches.volume.sum())
 
     def counts(self, low: float, high: float) -> list[int]:
         """Those worth trying in this range."""
@@ -79,7 +75,7 @@ def _broader(judge: Judge, lasting: int) -> int | None:
     rivals = {
         count: judge.of_cut(count)
         for count in judge.counts(2, lasting - 1)
-        if own.leak - judge.leak(judge.patches.cut(count)) > LEAKY
+        if own.leak - judge.patches.leak(judge.patches.cut(count)) > LEAKY
     }
     merits = {
         n: rival.merit for n, rival in rivals.items() if rival.clearance.crowding < own.clearance.crowding

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from peakscale.algorithms import lanes
 from peakscale.algorithms.arrays import Floats, Ints
 from peakscale.algorithms.auto import cluster_tree
 from peakscale.algorithms.auto.cluster_tree import Splits, Tree
@@ -14,6 +15,7 @@ from peakscale.algorithms.auto.groups import Boundaries, Groups, contract
 from peakscale.algorithms.auto.merging import RULE
 from peakscale.algorithms.auto.positions import Positions
 from peakscale.algorithms.kernel import kernel
+from peakscale.algorithms.lanes import LANES
 from peakscale.algorithms.neighbors.lists import shorten_paths
 
 MOST_PATCHES = 2048
@@ -64,10 +66,22 @@ class Patches(NamedTuple):
         links[np.diag_indices(count)] += np.bincount(labels, self.volume, count) - links.sum(axis=1)
         return links
 
+    def leak(self, labels: Ints) -> float:
+        """The share of the links that cross between clusters."""
+        return 2 * _crossing(self.ends, self.strength, labels.astype(np.int64)) / float(self.volume.sum())
+
     def peaks(self, labels: Ints) -> Ints:
         """Each cluster's densest patch."""
         order = np.lexsort((self.peak_rank, labels))
         return order[np.flatnonzero(np.diff(labels[order], prepend=-1))]
+
+
+@kernel
+def _crossing(ends: Ints, strength: Floats, labels: Ints) -> float:
+    total = 0.0
+    for edge in range(len(ends)):
+        total += strength[edge] * (labels[ends[edge, 0]] != labels[ends[edge, 1]])
+    return total
 
 
 def link_leaves(leaves: Groups, boundaries: Boundaries) -> LeafLinks:
@@ -166,19 +180,23 @@ def _spread(patches: Patches, odds: Floats) -> Floats:
     ends, volume = patches.ends, patches.volume
     stays = 1 - np.bincount(ends.ravel(), patches.strength.repeat(2), len(volume)) / volume
     moves = (patches.strength[:, None] / volume[ends]).astype(np.float32)
-    odds = odds.astype(np.float32)
+    count = odds.shape[1]
+    odds = np.pad(odds.astype(np.float32), ((0, 0), (0, -count % LANES)))
     heard = np.zeros_like(odds)
     for _ in range(STEPS):
         before, odds = odds, odds * stays.astype(np.float32)[:, None]
         _walk(ends, moves, before, odds)
         heard += odds
-    return heard
+    return heard[:, :count]
 
 
 @kernel
 def _walk(ends: Ints, moves: Floats, before: Floats, after: Floats) -> None:
+    width = before.shape[1]
     for edge in range(len(ends)):
         for side in range(2):
-            here, there, share = after[ends[edge, side]], before[ends[edge, 1 - side]], moves[edge, side]
-            for cluster in range(len(here)):
-                here[cluster] += share * there[cluster]
+            here, there, share = ends[edge, side] * width, ends[edge, 1 - side] * width, moves[edge, side]
+            for at in range(0, width, LANES):
+                lanes.store(
+                    after, here + at, lanes.load(after, here + at) + lanes.load(before, there + at) * share
+                )

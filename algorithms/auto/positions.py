@@ -77,11 +77,11 @@ class Witnesses:
         """`labels` is by patch. `masses` is the weight of the sample behind each mean."""
         count = len(means)
         moved = np.flatnonzero((self._means[:count] != means).any(axis=1))
+        lengths = np.where(masses[moved] > 0, np.einsum("ij,ij->i", means[moved], means[moved]), np.inf)
         squares = -2 * means[moved] @ self._points.T
-        squares += np.where(masses[moved] > 0, np.einsum("ij,ij->i", means[moved], means[moved]), np.inf)[
-            :, None
-        ]
-        self._squares[moved], self._means[moved] = squares + self._lengths, means[moved]
+        squares += lengths[:, None]
+        squares += self._lengths
+        self._squares[moved], self._means[moved] = squares, means[moved]
 
         own, rows = labels[self._patches], np.arange(len(self._points))
         nearest, other = np.full(len(rows), np.inf), np.zeros(len(rows), np.int32)
@@ -89,11 +89,10 @@ class Witnesses:
         # A row has drawn its own mean towards itself, which would flatter small clusters.
         rest = 1 - self._weights / masses[own]
         to_own = np.where(rest > 1e-9, self._squares[own, rows] / np.maximum(rest, 1e-9) ** 2, np.inf)
-        apart = means[own] - means[other]
+        apart = np.zeros(len(rows))
+        _squares_between(means, own.astype(np.int32), other, apart)
         with np.errstate(invalid="ignore"):
-            along = np.nan_to_num((nearest - to_own) / (np.einsum("ij,ij->i", apart, apart) + 1e-300)).clip(
-                -9, 9
-            )
+            along = np.nan_to_num((nearest - to_own) / (apart + 1e-300)).clip(-9, 9)
         # Both clusters' rows crowd the middle, and only one's each mean.
         terms = 2 * np.exp(-0.5 * (along / BLUR) ** 2), np.exp(-0.5 * ((along - 1) / BLUR) ** 2), along > 0, 1
         return Clearance(*(np.bincount(own, self._weights * term, count) for term in terms))
@@ -106,3 +105,11 @@ def _nearest_other(squares: Floats, own: Ints, nearest: Floats, other: Ints) -> 
             is_nearer = (squares[cluster, row] < nearest[row]) & (own[row] != cluster)
             nearest[row] = squares[cluster, row] if is_nearer else nearest[row]
             other[row] = cluster if is_nearer else other[row]
+
+
+@kernel
+def _squares_between(means: Floats, own: Ints, other: Ints, squares: Floats) -> None:
+    for row in range(len(own)):
+        one, two = means[own[row]], means[other[row]]
+        for axis in range(len(one)):
+            squares[row] += (one[axis] - two[axis]) ** 2

@@ -4,6 +4,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
+from peakscale.algorithms import lanes
 from peakscale.algorithms.arrays import Array, Bools, Floats, Ints
 from peakscale.algorithms.auto.basins import NO_AFFINITY, Bridges, order_by
 from peakscale.algorithms.geometry.dimension import LEAST_DISTANCE
@@ -103,7 +104,12 @@ def _tally_links(
     lists, affinities, weights = own
     pairs, links, affinity_sums, level_sums, rows = tallies
     count = first = 0
-    for node in order:
+    for turn, node in enumerate(order):
+        ahead = order[min(turn + 4, len(order) - 1)]
+        lanes.prefetch(lists, ahead * lists.shape[1])
+        lanes.prefetch(lists, ahead * lists.shape[1] + affinities.shape[1] - 1)
+        lanes.prefetch(affinities, ahead * affinities.shape[1])
+        lanes.prefetch(affinities, (ahead + 1) * affinities.shape[1] - 1)
         home = basins[node]
         if count == 0 or pairs[first, 0] != home:
             first = entries[home] = count

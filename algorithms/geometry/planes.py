@@ -11,6 +11,7 @@ from peakscale.algorithms.geometry.axes import principal_axes
 
 MAX_POINTS, MAX_AXES, N_LINKS = 2000, 32, 5
 N_CANDIDATES = 48
+TILE_ROWS = 48  # Their distances to all the points stay cached.
 GRID = 2.0**22  # Products of points on it are exact, whatever the order of their sums.
 
 
@@ -50,14 +51,16 @@ def _on_grid(values: Floats) -> Floats:
 
 
 def _links(points: Floats) -> tuple[Ints, Ints]:
-    scores = points @ (-2 * points.T)
-    scores += (points * points).sum(axis=1)
-    np.fill_diagonal(scores, np.inf)
-    tails, heads = np.arange(len(points)), []
-    for _ in range(min(N_LINKS, len(points) - 1)):
-        heads.append(scores.argmin(axis=1))
-        scores[tails, heads[-1]] = np.inf
-    return np.tile(tails, len(heads)), np.concatenate(heads)
+    everyone, doubled, lengths = np.arange(len(points)), -2 * points.T, (points * points).sum(axis=1)
+    heads = np.empty((min(N_LINKS, len(points) - 1), len(points)), np.int64)
+    for start in range(0, len(points), TILE_ROWS):
+        tile = slice(start, start + TILE_ROWS)
+        scores, taken = points[tile] @ doubled, everyone[tile]
+        scores += lengths
+        for nearest in heads:
+            scores[np.arange(len(scores)), taken] = np.inf
+            nearest[tile] = taken = scores.argmin(axis=1)
+    return np.tile(everyone, len(heads)), heads.ravel()
 
 
 def _smooth_directions(points: Floats, links: Floats, rng: np.random.Generator) -> Floats:

@@ -33,19 +33,27 @@ class ColumnSums(NamedTuple):
 
 def find_fences(sample: Floats, low: Floats, high: Floats) -> Fences:
     """`low` and `high` are the range of all the rows."""
-    trimmed = max(len(sample) // 100, len(sample) >= 20)
-    first, last = np.sort(sample, axis=0)[[trimmed, -1 - trimmed]].astype(np.float64)
-    reach = np.where(last - first > _rounding(sample, first, last), WILD_RANGES * (last - first), np.inf)
+    return _fences(np.sort(sample, axis=0), low, high)
+
+
+def _fences(ordered: Floats, low: Floats, high: Floats) -> Fences:
+    trimmed = max(len(ordered) // 100, len(ordered) >= 20)
+    first, last = ordered[[trimmed, -1 - trimmed]].astype(np.float64)
+    reach = np.where(last - first > _rounding(ordered, first, last), WILD_RANGES * (last - first), np.inf)
     return Fences(np.maximum(low, first - reach), np.minimum(high, last + reach))
 
 
 def tame_ranges(sample: Floats, low: Floats, high: Floats) -> Floats:
     """Each column's range in the sample, without wild cells. It is 0 for a constant column."""
-    fences = find_fences(sample, low, high)
-    tame = np.where((sample >= fences.low) & (sample <= fences.high), sample, np.median(sample, axis=0))
+    ordered = np.sort(sample, axis=0)
+    fences, median = (
+        _fences(ordered, low, high),
+        ordered[[(len(sample) - 1) // 2, len(sample) // 2]].mean(axis=0),
+    )
+    tame = np.where((sample >= fences.low) & (sample <= fences.high), sample, median)
     first, last = tame.min(axis=0).astype(np.float64), tame.max(axis=0).astype(np.float64)
     # A lone cell that differs in a constant column says nothing of its unit.
-    varies = np.count_nonzero(tame != np.median(sample, axis=0), axis=0) > (len(sample) >= 20)
+    varies = np.count_nonzero(tame != median, axis=0) > (len(sample) >= 20)
     return np.where(varies & (last - first > _rounding(sample, first, last)), last - first, 0)
 
 

@@ -23,7 +23,7 @@ from peakscale.algorithms.neighbors import blocks
 from peakscale.algorithms.neighbors.block_kernels import CodedBlocks, Replies
 from peakscale.algorithms.neighbors.effort import Effort
 from peakscale.algorithms.neighbors.request import Queries, Targets, as_queries, as_targets, empty_lists
-from peakscale.algorithms.neighbors.visits import drop_mirrored, keep_nearest, visit_all, visit_one
+from peakscale.algorithms.neighbors.visits import drop_mirrored, keep_nearest, visit_all, visit_one, without
 
 RECALL = 0.975
 # Up to this many points, scanning every cell costs no more than choosing among them.
@@ -35,7 +35,7 @@ ONE_WAY, MUTUAL, ABROAD = range(3)  # An index has a reach for each kind of sear
 ABROAD_MARGIN = 1.1
 CALIBRATION_QUERIES, CALIBRATION_NEIGHBORS = 256, 15
 SAMPLE_PER_CELL, POINTS_PER_CENTER, LLOYD_STEPS = 24, 16, 3
-CENTERS_PER_BLOCK = 8 * STRIP
+CENTERS_PER_BLOCK = 32 * STRIP
 # Queries go in batches: large ones share each cell while it is cached, small ones stay cached themselves.
 BATCH_BYTES, CENTER_BATCH_BYTES = 16 << 20, 1 << 20
 
@@ -57,8 +57,10 @@ class Centers(NamedTuple):
         return homes[:, 0], depths[:, 0]
 
     def within(self, points: Floats, radii: Floats) -> Ints:
-        batches = (as_queries(points[part], radii[part]) for part in _batches(points, CENTER_BATCH_BYTES))
-        return np.hstack([blocks.within(self.coded, self.targets, queries) for queries in batches])
+        visits = np.empty((len(self.coded.codes), len(points)), np.int32)
+        for part in _batches(points, CENTER_BATCH_BYTES):
+            visits[:, part] = blocks.within(self.coded, self.targets, as_queries(points[part], radii[part]))
+        return visits
 
 
 def build(points: Floats, seed: int) -> tuple[Ints, Floats, Arrays]:
@@ -95,13 +97,14 @@ def self_neighbors(
         blocks.scan(
             cells, targets, queries.take(part), visit_one(n_cells, homes[part]), lists[part], k, exact
         )
-    visits = ~visit_one(n_cells, homes)
     if effort and not exact:
         bounds = blocks.key_distances(lists[:, k - 1])
         spans = _spans(index, homes, index["depths"], bounds, effort.widening * reach)
-        visits &= _stored_centers(index).within(queries.points, spans)
+        visits = without(_stored_centers(index).within(queries.points, spans), homes)
         _limit_visits(index, visits, queries.points, effort.cells, k)
         drop_mirrored(visits, homes, np.diff(cells.starts))
+    else:
+        visits = without(visit_all(n_cells, len(homes)), homes)
     for part in parts:
         replies = None if exact else Replies(lists, targets.ranks[part])
         own = np.ascontiguousarray(visits[:, part])

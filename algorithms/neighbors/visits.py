@@ -20,6 +20,12 @@ def visit_one(n_cells: int, chosen: Ints) -> Ints:
     return visits
 
 
+def without(visits: Ints, homes: Ints) -> Ints:
+    """The visits, changed so that no query scans its home."""
+    visits[homes // STRIP, np.arange(len(homes))] &= ~(np.int32(1) << homes % STRIP)
+    return visits
+
+
 def keep_nearest(visits: Ints, points: Floats, centers: Floats, sizes: Ints, budget: float) -> None:
     """Leave each query its nearest cells, up to the one with which they hold `budget` points."""
     if budget < sizes.sum():

@@ -26,7 +26,7 @@ def covering(candidates: RowIds, rows: RowIds, points: Floats) -> RowIds:
         own = candidates[cluster][candidates[cluster] >= 0]
         placed = points[order[np.searchsorted(rows, own, sorter=order)]].astype(np.float64)
         placed -= placed[0].copy()
-        products = np.einsum("id,jd->ij", placed, placed)
+        products = placed @ placed.T
         squares = products.diagonal()
         distances = np.sqrt(np.maximum(squares[:, None] + squares - 2 * products, 0))
         picked, nearest = [0], distances[0]

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from peakscale.algorithms import lanes
 from peakscale.algorithms.arrays import Bools, Floats, Ints
+from peakscale.algorithms.geometry.fold import mix
 from peakscale.algorithms.kernel import kernel
 
 NEAREST_DONORS = 48
@@ -30,22 +32,20 @@ def _stir(state: np.uint64) -> np.uint64:
 
 
 @kernel
-def _hash_rows(bits: Ints, hashes: Ints) -> None:
-    for row in range(bits.shape[0]):
-        state = hashes[row]
-        for column in range(bits.shape[1]):
-            state = _stir(state + bits[row, column] + np.uint64(1))
-        hashes[row] = _stir(state)
+def _hash_rows(values: Floats, salts: Ints, hashes: Ints) -> None:
+    for row in range(values.shape[0]):
+        total = np.uint64(0)
+        for column in range(values.shape[1]):
+            value = np.float64(values[row, column]) + 0.0  # -0 becomes 0.
+            bits = lanes.reinterpret(value if value == value else np.nan, np.uint64)
+            total += _stir(bits + salts[column])
+        hashes[row] = _stir(total)
 
 
 def row_hashes(values: Floats, seed: int = 0) -> Ints:
     """Equal rows have equal hashes, whatever their float type."""
-    hashes = np.full(len(values), seed, np.uint64)
-    step = max(1, (1 << 16) // values.shape[1])
-    for start in range(0, len(values), step):
-        doubles = np.add(values[start : start + step], 0.0, dtype=np.float64, order="C")  # -0 becomes 0.
-        doubles[np.isnan(doubles)] = np.nan
-        _hash_rows(doubles.view(np.uint64), hashes[start : start + step])
+    hashes = np.empty(len(values), np.uint64)
+    _hash_rows(lanes.read_only(values), mix(np.arange(values.shape[1]), seed), hashes)
     return hashes
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from peakscale.algorithms.geometry.space import variance_shares
 from peakscale.pipeline.results.model import Model
 from peakscale.pipeline.runtime.job import Job
+from peakscale.pipeline.stages.dataset import GIVEN_GRAPH
+from peakscale.pipeline.stages.graph import measure_recall
 
 LISTED_SIZES = 20
 LISTED_COLUMNS = 100
@@ -32,10 +35,17 @@ def describe_model(job: Job, model: Model) -> dict[str, Any]:
         "settings": model.settings | model.options,
         "details": plain(model.clustering.details),
         "n_shards": model.points.n_shards,
-        "recall": model.graph and model.graph.recall,
+        "recall": _recall(job, model),
         "columns": _greatest(columns),
         "dominant_feature": _dominant_feature(model, columns),
     }
+
+
+def _recall(job: Job, model: Model) -> float | None:
+    if (graph := model.graph) is None or GIVEN_GRAPH in model.graphs:
+        return None
+    measure = partial(measure_recall, job, model.points, graph.distances)
+    return graph.recall or model.dataset(job).remember(f"recall-{graph.k}", measure)
 
 
 def plain(value: Any) -> Any:

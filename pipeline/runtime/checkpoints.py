@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import threading
 from bisect import bisect
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -38,8 +38,9 @@ class Checkpoints:
         return dict(entries)
 
     @contextmanager
-    def recording(self, step: str, spent: dict[int, list[str]]) -> Iterator[Callable[[int, Receipt], None]]:
-        """`spent` names the files that are of no more use once a task is on record."""
+    def recording(self, step: str, spent: dict[int, set[str]]) -> Iterator[Callable[[int, Receipt], None]]:
+        """`spent` names each task's files that are of no more use once all that name them are on record."""
+        readers = Counter(name for names in spent.values() for name in names)
         pending: deque[tuple[int, Receipt]] = deque()
         ended = threading.Event()
         failures: list[Exception] = []
@@ -48,7 +49,9 @@ class Checkpoints:
             if batch := [pending.popleft() for _ in range(len(pending))]:
                 content = to_json(batch)
                 self._store.write_bytes(f"{step}-receipts-{checksum(content)}.json", content)
-                self._store.remove([name for index, _ in batch for name in spent.get(index, ())])
+                read = [name for index, _ in batch for name in spent.get(index, ())]
+                readers.subtract(read)
+                self._store.remove([name for name in set(read) if not readers[name]])
 
         def flush_in_time() -> None:
             # On a thread, since the next task may be hours from its end.
@@ -104,4 +107,4 @@ def _files_of(receipt: Receipt) -> Iterator[str]:
     for part in receipt:
         yield from (item.file for item in items_in(part["value"]) if isinstance(item, Stored))
         if part["outgoing"]:
-            yield part["outgoing"]["place"]
+            yield from part["outgoing"]["places"]

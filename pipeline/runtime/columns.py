@@ -195,3 +195,26 @@ class Each(Parted):
 def part_numbers(count: int) -> Each:
     """As a task's argument: the number of its part."""
     return Each(range(count))
+
+
+class Some(Parted):
+    """As a task's argument: only these parts of another."""
+
+    def __init__(self, whole: Parted, numbers: range) -> None:
+        self._whole, self._numbers, self.key = whole, numbers, f"{whole.key}/{numbers}"
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def part(self, index: int) -> Any:
+        return self._whole.part(self._numbers[index])
+
+
+@dataclass(eq=False, repr=False)
+class _Chained(Column):
+    links: tuple[Column, ...] = ()  # They hold their files.
+
+
+def end_to_end(*columns: Column) -> Column:
+    parts = [part for column in columns for part in column.parts]
+    return _Chained(parts, "+".join(column.key for column in columns), links=columns)

@@ -31,8 +31,9 @@ BUSY_LOOK_SECONDS = 10.0  # And this often while results keep coming.
 PAUSED_SECONDS = 30.0
 WAIT_SECONDS = 300.0
 QUEUE_WAIT_SECONDS = 24 * 3600.0
-BUNDLE_TASKS = 8  # The most that share a Dask task, and so are lost together.
+BUNDLE_TASKS, QUICK_BUNDLE_TASKS = 8, 32  # The most that share a Dask task, and so are lost together.
 BUNDLES_PER_THREAD = 8
+QUICK_SECONDS = 0.05  # Dask takes a tenth of this to run a task that does nothing.
 SUBMIT_BYTES = 2 << 20
 MEMORY_ADVICE = "Raise --memory-limit, or lower --threads or --shard-rows."
 
@@ -49,6 +50,7 @@ class DaskExecutor:
         self._address = client.scheduler.address if client.scheduler else "the client's address"
         self._own = own
         self._probe: Probe | None = None
+        self._threads, self._quick = 0, set[Any]()  # The functions whose tasks were quick last time.
         self._frozen, self._looked = FrozenWorkers(client), time.monotonic()
         # A manager such as dask-jobqueue's has asked a queue for workers, and a queue can take hours.
         queued = getattr(client.cluster, "job_cls", None) is not None
@@ -70,7 +72,7 @@ class DaskExecutor:
 
     def run(self, tasks: list[Task]) -> Iterator[tuple[int, Receipt]]:
         self._refuse_disconnected()
-        bundles = self._bundle(tasks)
+        started, bundles = time.monotonic(), self._bundle(tasks)
         futures = dict(enumerate(self._submit(bundles)))
         outcomes: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
 
@@ -91,6 +93,8 @@ class DaskExecutor:
                     raise self._explained(outcome)
                 futures.pop(index).release()  # Or Dask would compute it again when its worker dies.
                 yield from zip((task.index for task in bundles[index]), outcome, strict=True)
+            is_quick = (time.monotonic() - started) * self._threads / len(tasks) < QUICK_SECONDS
+            (self._quick.add if is_quick else self._quick.discard)(tasks[0].function)
         finally:
             with suppress(RuntimeError):  # The client's loop may have closed.
                 delivery.cancel()
@@ -99,9 +103,12 @@ class DaskExecutor:
 
     def _bundle(self, tasks: list[Task]) -> list[list[Task]]:
         """Many tasks go a few at a time, to spare the scheduler; the last go singly, to end together."""
-        if len(tasks) < 4 * BUNDLES_PER_THREAD or is_dask(tasks[0].arguments[0]):
+        if len(tasks) < 4 or is_dask(tasks[0].arguments[0]):
             return [[task] for task in tasks]
-        threads = sum(worker["nthreads"] for worker in self._workers().values()) or len(tasks)
+        threads = self._threads or sum(worker["nthreads"] for worker in self._look()) or len(tasks)
+        if tasks[0].function in self._quick:
+            size = min(QUICK_BUNDLE_TASKS, -(-len(tasks) // threads))
+            return [tasks[start : start + size] for start in range(0, len(tasks), size)]
         bundles, start = [], 0
         while start < len(tasks):
             size = min(BUNDLE_TASKS, 1 + (len(tasks) - start) // (BUNDLES_PER_THREAD * threads))
@@ -163,7 +170,7 @@ class DaskExecutor:
     def _look(self) -> list[dict[str, Any]]:
         workers = self._workers()
         self._frozen.restart_among(workers)
-        self._looked = time.monotonic()
+        self._looked, self._threads = time.monotonic(), sum(worker["nthreads"] for worker in workers.values())
         return list(workers.values())
 
     def _workers(self) -> dict[str, dict[str, Any]]:

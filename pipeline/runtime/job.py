@@ -72,13 +72,13 @@ class Job:
         values, posted = self._step(function, arguments, relays)
         if relays:
             at_relays = self._shuffle(posted, relays.count, values.key)
-            posted = self._step(forward, (at_relays,), None)[1]
+            posted = self._step(forward, (at_relays, posted[0]["once"]), None)[1]
         return values, self._shuffle(posted, boxes, values.key)
 
     def _shuffle(self, posted: list[Any], boxes: int, key: str) -> Shuffle:
         shuffled = Shuffle(posted, boxes, self.store, f"{key}/outgoing")
         if self.store:
-            self._keep(shuffled.hold, [sent["place"] for sent in posted if len(sent["table"])])
+            self._keep(shuffled.hold, [file for sent in posted for file in sent["places"]])
         return shuffled
 
     def _step(
@@ -101,8 +101,7 @@ class Job:
                 Task(function, _select(arguments, index), index, f"{key}-{index}", self.store, relays)
                 for index in missing
             ]
-            last_uses = [a for a in arguments if isinstance(a, Spent) and not a.hold.pinned[0]]
-            spent = {index: _files([column.part(index) for column in last_uses]) for index in missing}
+            spent = {index: _spent_by(arguments, index) for index in missing if self.store}
             with self._checkpoints.recording(key, spent) if self._checkpoints else nullcontext() as record:
                 for index, receipt in self.executor.run(tasks):
                     receipts[index] = receipt
@@ -188,6 +187,11 @@ class _Call(Deferred):
 
 def _files(parts: list[Any]) -> list[str]:
     return list({item.file for part in parts for item in items_in(part) if isinstance(item, Stored)})
+
+
+def _spent_by(arguments: tuple[Any, ...], index: int) -> set[str]:
+    parts = [a.part(index) for a in arguments if isinstance(a, Spent) and not a.hold.pinned[0]]
+    return set(_files(parts)).union(*(a.spent_by(index) for a in arguments if isinstance(a, Shuffle)))
 
 
 def _count_parts(arguments: tuple[Any, ...]) -> int:

@@ -24,13 +24,15 @@ class Outgoing:
     """Record i goes to box `to[i]`, and holds row i, or row `pick[i]`, of each of `fields`.
 
     Every task of a step must send the same fields with the same types, even if it sends no records.
-    `kept` is the task's own result, which goes nowhere.
+    `kept` is the task's own result, which goes nowhere. Records that are read just `once` lie in several
+    files, each of which goes as soon as the tasks of its boxes are on record.
     """
 
     to: Ints
     fields: Any  # An array, a dict or a record.
     pick: Ints | None = None
     kept: Any = field(default_factory=dict)
+    once: bool = False
 
     def __post_init__(self) -> None:
         self.fields = as_fields(self.fields)
@@ -85,7 +87,7 @@ def by_box(to: Ints) -> Iterator[tuple[int, Ints]]:
 def post(
     outgoing: Outgoing, sender: int, writer: ArrayWriter | None, relays: Relays | None
 ) -> dict[str, Any]:
-    """Split records by box, into memory or a file. Returns what `Shuffle` needs to find it."""
+    """Split records by box, into memory or files. Returns what `Shuffle` needs to find it."""
     labels = {} if relays is None else {"final_box": outgoing.to.astype(np.int32)}
     blank = {
         name: np.empty((0, *array.shape[1:]), array.dtype)
@@ -98,7 +100,8 @@ def post(
     write_rows = max(1, (BATCH_BYTES if writer is None else min(BATCH_BYTES, WRITE_BYTES)) // layout.itemsize)
     box_ends = np.cumsum(counts)
     ends = np.union1d(box_ends[counts > 0], np.arange(write_rows, len(order), write_rows)).tolist()
-    table, held, start = [], [], 0
+    table, start = [], 0
+    places: list[Any] = []
     for box, end in zip(np.searchsorted(box_ends, ends).tolist(), ends, strict=True):
         if (at := start % write_rows) == 0:
             batch = order[start : start + write_rows]
@@ -106,16 +109,20 @@ def post(
             if writer is not None:
                 fields = {name: np.take(array, picked, axis=0) for name, array in sources.items()}
                 records = _pack(fields | {name: array[batch] for name, array in labels.items()}, layout)
+                if outgoing.once and start and writer.store.is_local:
+                    writer.start_file()
                 offset, content = writer.add(records).offset, records.view(np.uint8).reshape(len(batch), -1)
+                places += [writer.file] * (places[-1:] != [writer.file])
         span = slice(at, at + end - start)
         if writer is None:
-            held.append(Picked(sources, picked[span]))
-            table.append((box, end - start, len(held) - 1, 0))
+            places.append(Picked(sources, picked[span]))
+            table.append((box, end - start, len(places) - 1, 0, 0))
         else:
-            table.append((box, end - start, offset + at * layout.itemsize, checksum(content[span])))
+            where = len(places) - 1, offset + at * layout.itemsize
+            table.append((box, end - start, *where, checksum(content[span])))
         start = end
-    place = held if writer is None else writer.file
-    return {"blank": blank, "table": np.array(table, np.int64).reshape(-1, 4), "place": place}
+    rows = np.array(table, np.int64).reshape(-1, 5)
+    return {"blank": blank, "table": rows, "places": places, "once": outgoing.once}
 
 
 def _layout(blank: Arrays) -> np.dtype[Any]:
@@ -129,7 +136,7 @@ def _pack(fields: Arrays, layout: np.dtype[Any]) -> Array:
     return records
 
 
-# Its sender, length, place, offset and checksum. The place is a file, or with no store a list of `Picked`.
+# Its sender, length, place, offset and checksum. The place is a file, or with no store a `Picked`.
 # Plain tuples, since a task may get hundreds, and objects take several times as long to pickle.
 Segment = tuple[int, int, Any, int, int]
 
@@ -184,7 +191,7 @@ class Received:
             span = slice(ends[number] - length, ends[number])
             if self.store is None:
                 for name, array in joined.items():  # With the default mode, `take` would fill a buffer first.
-                    np.take(place[offset].fields[name], place[offset].rows, 0, array[span], mode="clip")
+                    np.take(place.fields[name], place.rows, 0, array[span], mode="clip")
             else:
                 records = Stored(self.store, place, offset, layout, (length,), expected).load()
                 for name, array in joined.items():
@@ -206,7 +213,8 @@ class Shuffle(Parted):
         self.hold = Hold()
         self._store = store
         self._blank = posted[0]["blank"]
-        self._places = [sent["place"] for sent in posted]
+        self._once = posted[0]["once"]
+        self._places = [sent["places"] for sent in posted]
         table = np.concatenate([sent["table"] for sent in posted])
         senders = np.repeat(np.arange(len(posted)), [len(sent["table"]) for sent in posted])
         order = np.argsort(table[:, 0], kind="stable")
@@ -220,13 +228,17 @@ class Shuffle(Parted):
         span = slice(self._starts[index], self._starts[index + 1])
         rows = zip(self._senders[span].tolist(), self._table[span].tolist(), strict=True)
         segments = [
-            (sender, length, self._places[sender], offset, expected)
-            for sender, (_, length, offset, expected) in rows
+            (sender, length, self._places[sender][place], offset, expected)
+            for sender, (_, length, place, offset, expected) in rows
         ]
         return Received(self._blank, self._store, segments)
 
+    def spent_by(self, index: int) -> list[str]:
+        """The files that this box's task will never need again."""
+        return [segment[2] for segment in self.part(index).segments] if self._once else []
 
-def forward(received: Received) -> Outgoing:
+
+def forward(received: Received, once: bool) -> Outgoing:
     """A relay's task."""
     records = received.read()
-    return Outgoing(records.pop("final_box"), records)
+    return Outgoing(records.pop("final_box"), records, once=once)

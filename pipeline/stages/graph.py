@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple
 
@@ -10,6 +12,7 @@ import numpy as np
 from peakscale.algorithms.arrays import Array, Arrays, Floats, RowIds
 from peakscale.algorithms.geometry.partition import Partition, likely_shards, shards_within
 from peakscale.algorithms.geometry.sampling import stratified_positions
+from peakscale.algorithms.geometry.space import working_dtype
 from peakscale.algorithms.neighbors import is_exact, search, self_neighbors
 from peakscale.algorithms.neighbors.cells import Meeting, spans_abroad
 from peakscale.algorithms.neighbors.effort import Effort, choose_effort
@@ -19,16 +22,17 @@ from peakscale.algorithms.neighbors.lists import (
     merge_offers,
 )
 from peakscale.algorithms.neighbors.recall import Found, scan_all, share_found
-from peakscale.algorithms.records import Held
-from peakscale.pipeline.runtime.columns import Column, Spent
+from peakscale.algorithms.records import Held, concatenated
+from peakscale.pipeline.runtime.columns import Column, Some, Spent, end_to_end
 from peakscale.pipeline.runtime.job import Job, Outgoing
-from peakscale.pipeline.runtime.shuffle import Received
+from peakscale.pipeline.runtime.shuffle import Received, Shuffle
 from peakscale.pipeline.stages.exchange import Subscriptions, id_dtype, subscribe, take
 from peakscale.pipeline.stages.shard import Points
 
 RECALL_SAMPLE = 100
 # Lists for other shards are mostly padding, so only this many entries exist at once.
 ANSWER_ENTRIES = 1 << 22
+WAVE_SHARE, WAVE_BYTES = 1 / 8, 1 << 30  # A wave of queries has that share of the nodes, or else this size.
 
 
 @dataclass
@@ -45,7 +49,7 @@ class Graph:
     distances: Column
     ghosts: Column  # Their ids, ascending.
     subscriptions: Subscriptions[Column]
-    recall: float | None = None  # None where the lists were not measured.
+    recall: float | None = None  # 1 for exact lists. Others are measured when a summary is written.
 
     @property
     def lists(self) -> Lists[Column]:
@@ -53,11 +57,24 @@ class Graph:
 
 
 class _HomeLists(NamedTuple, Generic[Held]):
-    """Lists of a shard's own nodes alone, and the distance at which each ends."""
+    """Lists of a shard's own nodes alone."""
 
     neighbors: Held
     distances: Held
-    radii: Held
+
+
+class _Errands(NamedTuple, Generic[Held]):
+    """What a shard's nodes ask of others."""
+
+    asking: Held  # Per query: its node,
+    to: Held  # and the shard that is asked.
+    radii: Held  # Per node: the distance at which its list ends,
+    spans: Held  # and in an approximate search, how near a cell must be for it to scan that.
+
+
+class _AtHome(NamedTuple, Generic[Held]):
+    lists: _HomeLists[Held]
+    errands: _Errands[Held]
 
 
 def build_graph(job: Job, points: Points, k: int, most_pieces: int = 1, for_labels: bool = False) -> Graph:
@@ -66,26 +83,43 @@ def build_graph(job: Job, points: Points, k: int, most_pieces: int = 1, for_labe
     exact = is_exact(points.engine, points.n_nodes)
     effort = None if exact else choose_effort(points.n_nodes, for_labels)
     shard = (points.index, points.coordinates, points.rows)
-    ids = id_dtype(points.origin.layout.n_rows * most_pieces)
-    local, queries = job.send(_search_home, *shard, k, points.partition, points.shard_numbers, effort, ids)
     if points.partition is None:
-        lists = local.split(Lists)
+        lists = job.map(_search_alone, *shard, k, effort).split(Lists)
     else:
-        home: _HomeLists[Column] = local.split(_HomeLists)
-        if exact:
-            own, offers = job.send(_answer_queries, queries, *shard, points.first_nodes, k, ids)
-        else:
-            own, offers = job.send(
-                _meet, queries, *shard, home.radii, points.starts, points.shard_numbers, k, effort, ids
-            )
-        del queries
-        visitors = None if exact else Spent(own.split(Offers))
-        lists = job.map(_merge_offers, Spent(home), points.rows, offers, visitors).split(Lists)
-        del own, offers, home, visitors
-    del local
+        home = job.map(_search_home, *shard, k, points.partition, points.shard_numbers, effort).split(_AtHome)
+        ids = id_dtype(points.origin.layout.n_rows * most_pieces)
+        own, offers = _ask_abroad(job, points, home.errands, k, effort, ids)
+        lists = job.map(_merge_offers, Spent(home.lists), points.rows, offers, own).split(Lists)
+        del own, offers, home
     subscriptions = subscribe(job, points.starts, lists.ghosts)
-    recall = 1.0 if exact else measure_recall(job, points, lists.distances)
-    return Graph(k, lists.neighbors, lists.distances, lists.ghosts, subscriptions, recall)
+    return Graph(k, lists.neighbors, lists.distances, lists.ghosts, subscriptions, 1.0 if exact else None)
+
+
+def count_waves(n_queries: float, n_nodes: int, width: int) -> int:
+    """A query holds its point, so all at once they could fill several times as much disk as the points."""
+    most = max(WAVE_SHARE * n_nodes, WAVE_BYTES / (width * working_dtype(width).itemsize))
+    return max(1, math.ceil(n_queries / most))
+
+
+def _ask_abroad(
+    job: Job, points: Points, errands: _Errands[Column], k: int, effort: Effort | None, ids: Any
+) -> tuple[Spent, dict[int, Shuffle]]:
+    """Offers for each shard's lists: those that it made itself, from its visitors, and the others'."""
+    count = count_waves(errands.to.sizes().sum(), points.n_nodes, points.width)
+    # Each wave reads the points again, which from an object store would be to fetch them all.
+    count = min(count, points.n_shards) if job.store and job.store.is_local else 1
+    edges = [points.n_shards * number // count for number in range(count + 1)]
+    shard = (points.index, points.coordinates, points.rows, errands.radii, points.shard_numbers)
+    own, offers = [], {}
+    for wave in map(range, edges, edges[1:]):
+        _, queries = job.send(_ask, errands, points.coordinates, points.rows, wave, ids, boxes=len(wave))
+        asked = (Some(column, wave) for column in shard if column)
+        kept, offers[wave.start] = job.send(
+            _answer, queries, *asked, points.starts, k, effort, ids, boxes=points.n_shards
+        )
+        own.append(kept.split(Offers))
+        del queries
+    return Spent(Offers._make(map(end_to_end, *own))), offers
 
 
 def measure_recall(job: Job, points: Points, distances: Column) -> float:
@@ -97,43 +131,75 @@ def measure_recall(job: Job, points: Points, distances: Column) -> float:
     return share_found(listed, true)
 
 
+def _search_alone(index: Arrays, points: Floats, rows: RowIds, k: int, effort: Effort | None) -> Lists[Array]:
+    return Lists(*self_neighbors(index, points, rows, k, effort), rows[:0])
+
+
 def _search_home(
     index: Arrays,
     points: Floats,
     rows: RowIds,
     k: int,
-    partition: Partition | None,
+    partition: Partition,
     shard: int,
+    effort: Effort | None,
+) -> _AtHome[Array]:
+    lists = _HomeLists(*self_neighbors(index, points, rows, k, effort))
+    radii = lists.distances[:, -1].copy()
+    if effort is None:
+        (asking, to), spans = shards_within(partition, shard, points, radii), radii
+    else:
+        asking, to = likely_shards(partition, shard, points, radii, effort.shards, effort.thrift, mutual=True)
+        spans = spans_abroad(index, radii, effort) if len(points) else radii
+    return _AtHome(lists, _Errands(asking.astype(np.int32), to, radii, spans))
+
+
+def _ask(errands: _Errands[Array], points: Floats, rows: RowIds, wave: range, ids: Any) -> Outgoing:
+    due = np.flatnonzero((errands.to >= wave.start) & (errands.to < wave.stop))
+    fields = {"point": points, "radius": errands.radii, "span": errands.spans, "row": rows.astype(ids)}
+    fields["node"] = np.arange(len(points), dtype=np.int32)
+    return Outgoing(errands.to[due] - wave.start, fields, pick=errands.asking[due])
+
+
+def _answer(
+    received: Received,
+    index: Arrays,
+    points: Floats,
+    rows: RowIds,
+    radii: Floats,
+    shard: int,
+    starts: RowIds,
+    k: int,
     effort: Effort | None,
     ids: Any,
 ) -> Outgoing:
-    neighbors, distances = self_neighbors(index, points, rows, k, effort)
-    if partition is None:
-        return Outgoing(np.empty(0, np.int32), {"node": rows[:0]}, kept=Lists(neighbors, distances, rows[:0]))
-    radii = distances[:, -1].copy()
-    fields = {"point": points, "radius": radii, "node": np.arange(len(points), dtype=np.int32)}
+    """Offers to the nodes that asked. An approximate search also keeps offers of those to the shard's own."""
+    blank: list[Array] = [np.empty(0, dtype) for dtype in (np.int32, np.int32, np.int32, np.float32)]
+    answers, visitors = [blank], [np.empty((0, 2), ids)]
+    targets, turns, own_distances = blank[1:]
     if effort is None:
-        asking, to = shards_within(partition, shard, points, radii)
-    else:
-        asking, to = likely_shards(partition, shard, points, radii, effort.shards, effort.thrift, mutual=True)
-        fields |= {
-            "span": spans_abroad(index, radii, effort) if len(points) else radii,
-            "row": rows.astype(ids),
-        }
-    return Outgoing(to, fields, pick=asking, kept=_HomeLists(neighbors, distances, radii))
+        answers += _search_exactly(received, index, points, rows, k)
+    elif len(points) and len(received):
+        meeting = Meeting(index, points, radii, k, effort)
+        for batch in received.batches():
+            for asked, *finds in meeting.meet(batch["point"], batch["radius"], batch["span"]):
+                answers.append([batch["sender"][asked], batch["node"][asked], *finds])
+            visitors.append(
+                np.column_stack([starts[batch["sender"]] + batch["node"], batch["row"]]).astype(ids)
+            )
+        targets, turns, own_distances = meeting.own_finds()
+        del meeting
+    nodes, their_rows = np.concatenate(visitors).take(turns, axis=0).T
+    own = Offers(nodes.copy(), their_rows.copy(), targets, own_distances)
+    to, askers, found, distances = map(np.concatenate, zip(*answers, strict=True))
+    offers = Offers(found.astype(ids) + int(starts[shard]), rows.astype(ids)[found], askers, distances)
+    return Outgoing(to, offers, kept=own)
 
 
-def _offers(answers: list[Any], rows: RowIds, first_node: int, ids: Any) -> Outgoing:
-    """Each answer holds the shards and nodes that asked, the nodes found, and the distances."""
-    blank = [np.empty(0, dtype) for dtype in (np.int32, np.int32, np.int32, np.float32)]
-    to, targets, found, distances = map(np.concatenate, zip(blank, *answers, strict=True))
-    return Outgoing(to, Offers(found.astype(ids) + first_node, rows.astype(ids)[found], targets, distances))
-
-
-def _answer_queries(
-    received: Received, index: Arrays, points: Floats, rows: RowIds, first_node: int, k: int, ids: Any
-) -> Outgoing:
-    answers = []
+def _search_exactly(
+    received: Received, index: Arrays, points: Floats, rows: RowIds, k: int
+) -> Iterator[list[Array]]:
+    """In batches: the shards and nodes that asked, the nodes found, and the distances."""
     step = 1 + ANSWER_ENTRIES // k
     for batch in received.batches():
         for start in range(0, len(batch["node"]), step):
@@ -141,44 +207,11 @@ def _answer_queries(
             found, distances = search(index, points, rows, queries["point"], k, queries["radius"], exact=True)
             hits = np.flatnonzero(found >= 0)
             asked = hits // k
-            answers.append(
-                (queries["sender"][asked], queries["node"][asked], found.take(hits), distances.take(hits))
-            )
-    return _offers(answers, rows, first_node, ids)
-
-
-def _meet(
-    received: Received,
-    index: Arrays,
-    points: Floats,
-    rows: RowIds,
-    radii: Floats,
-    starts: RowIds,
-    shard: int,
-    k: int,
-    effort: Effort,
-    ids: Any,
-) -> Outgoing:
-    """Answer approximate queries, and keep as offers to this shard's nodes those that came near them."""
-    answers, visitors = [], [np.empty((0, 2), ids)]
-    targets, turns, distances = np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32)
-    if len(points) and len(received):
-        meeting = Meeting(index, points, radii, k, effort)
-        for batch in received.batches():
-            for asked, *finds in meeting.meet(batch["point"], batch["radius"], batch["span"]):
-                answers.append((batch["sender"][asked], batch["node"][asked], *finds))
-            visitors.append(
-                np.column_stack([starts[batch["sender"]] + batch["node"], batch["row"]]).astype(ids)
-            )
-        targets, turns, distances = meeting.own_finds()
-        del meeting
-    nodes, their_rows = np.concatenate(visitors).take(turns, axis=0).T
-    own = Offers(nodes.copy(), their_rows.copy(), targets, distances)
-    return _offers(answers, rows, int(starts[shard]), ids).keeping(own)
+            yield [queries["sender"][asked], queries["node"][asked], found.take(hits), distances.take(hits)]
 
 
 def _merge_offers(
-    home: _HomeLists[Array], rows: RowIds, received: Received, own: Offers | None
+    home: _HomeLists[Array], rows: RowIds, sent: dict[int, Received], own: Offers
 ) -> Lists[Array]:
-    offers = received.read_as(Offers) if own is None else received.read_after(own)
+    offers = concatenated([own, *(received.read_as(Offers) for received in sent.values())])
     return merge_offers(home.neighbors, home.distances, rows, offers)

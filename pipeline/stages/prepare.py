@@ -132,5 +132,11 @@ def distinct_rows(job: Job, blocks: Blocks, size: int, seed: int) -> Floats:
 
 
 def _lowest_hashes(values: Floats, limit: int, seed: int) -> _Lowest[Array]:
-    hashes, places = np.unique(row_hashes(values, seed), return_index=True)
-    return _Lowest(hashes[:limit].copy(), places[:limit].copy())
+    every = row_hashes(values, seed)
+    # Sorting them all takes longer than hashing, and is needed only where most rows repeat.
+    for share in (2 * limit / max(len(every), 1), 1):
+        low = np.flatnonzero(every <= np.uint64(min(int(share * 2**64), 2**64 - 1)))
+        hashes, firsts = np.unique(every[low], return_index=True)
+        if len(hashes) >= limit:
+            break
+    return _Lowest(hashes[:limit].copy(), low[firsts[:limit]])

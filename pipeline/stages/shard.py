@@ -29,6 +29,7 @@ ONE_SHARD_ROWS = 12_000  # Below this, a second core does not pay for the border
 MAX_SHARDS = 50_000
 SAMPLE_ROWS_PER_SHARD = 2000
 LEAST_SAMPLE_ROWS_PER_SHARD = 256
+ROWS_PER_SAMPLED = 16  # Or placing the borders of a small job would take longer than searching across them.
 SAMPLE_BYTES = 64 << 20
 
 
@@ -128,6 +129,7 @@ def plan_partition(job: Job, blocks: Blocks, space: Space, shard_rows: int, seed
     if n_shards == 1:
         return None
     affordable = SAMPLE_BYTES // (8 * len(space.center) * n_shards)
+    affordable = min(affordable, shard_rows // ROWS_PER_SAMPLED)
     per_shard = min(max(affordable, LEAST_SAMPLE_ROWS_PER_SHARD), SAMPLE_ROWS_PER_SHARD)
     sample = space.place(sample_rows(job, blocks, per_shard * n_shards, seed))
     firsts, _ = fold(sample)
@@ -228,7 +230,7 @@ def _route(
         groups, fitted = np.full(len(weights), -1, np.int32), groups
         groups[weights > 0] = fitted
     homes = np.zeros(len(points), np.int32) if partition is None else home_shards(partition, points)
-    return Outgoing(homes, fields, kept=groups)
+    return Outgoing(homes, fields, kept=groups, once=True)
 
 
 def _settle(received: Received, copies: int, engine: str | None, seed: int) -> Shard[Array]:

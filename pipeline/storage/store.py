@@ -300,10 +300,15 @@ class ArrayWriter:
     """Appends arrays to one Arrow IPC file, each as a record batch of bytes."""
 
     def __init__(self, store: Store, stem: str) -> None:
-        self.store = store
-        self.file = unique_name(stem, ".arrow")
+        self.store, self._stem = store, stem
         self._sink: Any = None
         self._writer: Any = None
+        self.start_file()
+
+    def start_file(self) -> None:
+        """Later arrays go in a file of their own."""
+        self.close()
+        self.file, self._writer = unique_name(self._stem, ".arrow"), None
 
     def add(self, array: Array) -> Stored:
         import pyarrow as pa

@@ -6,13 +6,14 @@ from hypothesis import strategies as st
 from samples import blobs, dataset
 
 from peakscale.algorithms.neighbors import cells, effort
-from peakscale.pipeline.stages.graph import build_graph
+from peakscale.pipeline.stages.graph import build_graph, measure_recall
 from peakscale.pipeline.stages.neighbor_lists import lists_by_row
 
 
 def graph_of(points, for_labels=False, **settings):
     data = dataset(points, **settings)
     graph = build_graph(data.job, data.points, 15, for_labels=for_labels)
+    graph.recall = graph.recall or measure_recall(data.job, data.points, graph.distances)
     return graph, lists_by_row(data, graph, 15).gather()
 
 
