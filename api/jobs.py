@@ -225,15 +225,20 @@ def _shares(job: Job, model: Model, labels: Column) -> list[dict[str, Any]]:
     return [dict(zip(columns, record, strict=True)) for record in records]
 
 
+def describe_fit(job: Job, model: Model, given: dict[str, Any]) -> dict[str, Any]:
+    """The summary. The model gets its overview."""
+    model.overview = overview(job, model)
+    return {"kind": "fit", **describe_model(job, model), "input": given}
+
+
 def write_model(job: Job, model: Model, carried: Carried, given: Given | None = None) -> Result:
     with job.progress.stage("write"):
-        layout, exemplars = model.points.origin.layout, model.census["exemplars"]
+        layout, exemplars = model.layout, model.census["exemplars"]
         rows = numbered_rows(job, model)
         labels = write_labels(job, layout, as_ids(rows, model), carried.pieces, carried.schema, exemplars)
         profiles = [each for level in profile_clusters(job, model, rows).levels for each in level]
         del rows  # Its files can go.
-        model.overview = overview(job, model)
-        summary = {"kind": "fit", **describe_model(job, model), "input": carried.description}
+        summary = describe_fit(job, model, carried.description)
     with job.progress.stage("names"):
         text = carried.description.get("text")
         tree = named_tree(

@@ -242,7 +242,11 @@ class Run:
             )
         if to.root == self._root:
             raise InputError("the output would replace the run that is updated. Name another folder.")
-        earlier = updating.Earlier(self.summary, self._model, self._carried(), self._given_names())
+        labels = [LabelsPiece(self._root.child("labels"), name, None) for name in self._label_files]
+        tables = self._clusters_table(), self._tree_table()
+        earlier = updating.Earlier(
+            self.summary, self._model, self._carried(), self._given_names(), labels, *tables
+        )
         source = updating.open_added(earlier, input, features, to.root.options or self._root.options)
         updating.update_files(to, earlier, source, invalid_rows)
         return Run(to.root)

@@ -12,20 +12,30 @@ from peakscale import jobs
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.summaries.succession import CHANGES
 from peakscale.jobs import Carried, Destination, Names, Result
+from peakscale.pipeline.growing import grown_settings
 from peakscale.pipeline.methods import method_named
 from peakscale.pipeline.options import Settings
 from peakscale.pipeline.plan import Plan, plan_job
-from peakscale.pipeline.results.labels import as_arrow
+from peakscale.pipeline.results.labels import (
+    LabelsPiece,
+    Written,
+    as_arrow,
+    copy_labels,
+    tree_table,
+    write_labels,
+)
 from peakscale.pipeline.results.model import Model
 from peakscale.pipeline.results.names.ids import numbering
 from peakscale.pipeline.results.names.tables import Given, as_strings
+from peakscale.pipeline.results.rows import as_ids, finished
+from peakscale.pipeline.runtime.columns import Some
 from peakscale.pipeline.runtime.job import Job
 from peakscale.pipeline.sources.files.listing import refuse_output_inside
 from peakscale.pipeline.sources.files.tables import common_type
 from peakscale.pipeline.sources.readings import confirm
 from peakscale.pipeline.sources.source import Source
-from peakscale.pipeline.stages.scan import starts_of
-from peakscale.pipeline.update import Updated, grown_settings, scan_added, update_model
+from peakscale.pipeline.stages.scan import Layout, starts_of
+from peakscale.pipeline.update import Updated, scan_added, update_model
 
 LISTED_CHANGES = 20
 
@@ -38,6 +48,9 @@ class Earlier:
     model: Model
     carried: Carried
     names: Given
+    labels: list[LabelsPiece]
+    clusters: pa.Table
+    tree: pa.Table
 
 
 def inputs_of(summary: dict[str, Any]) -> list[dict[str, Any]]:
@@ -79,16 +92,37 @@ def update_files(to: Destination, run: Earlier, source: Source, invalid_rows: st
         blocks = scan_added(job, run.model, watched, invalid_rows)
         if confirm(job, source) in [earlier["content"] for earlier in inputs]:
             raise InputError("the run already holds these very rows, in this order. Give only new ones.")
-        pieces = [*run.carried.pieces, *jobs.pieces_with_rows(watched, blocks.layout)]
-        updated = update_model(job, run.model, blocks)
-        names = {updated.heirs[row]: name for row, name in run.names.items() if row in updated.heirs}
-        result = jobs.write_model(job, updated.model, Carried(dict(description), schema, pieces), names)
+        pieces = jobs.pieces_with_rows(watched, blocks.layout)
+        updated = update_model(job, run.model, blocks, may_wait=schema == run.carried.schema)
+        if updated.model.waiting:
+            result = _appended(job, run, updated, blocks.layout, Carried(dict(description), schema, pieces))
+        else:
+            names = {updated.heirs[row]: name for row, name in run.names.items() if row in updated.heirs}
+            carried = Carried(dict(description), schema, [*run.carried.pieces, *pieces])
+            result = jobs.write_model(job, updated.model, carried, names)
         result.changes = _changes_table(run.model, updated)
         result.summary["changes"] = _describe_changes(run, updated, result.changes)
         return result
 
     identity = ("update", run.summary["checksum"], description, invalid_rows, dict(run.names))
     jobs.run_job(to, identity, jobs.tied_to(source, work), _plan(run, source))
+
+
+def _appended(job: Job, run: Earlier, updated: Updated, added: Layout, carried: Carried) -> Result:
+    """No old row's labels have changed, so their files are copied. So are names, profiles and exemplars."""
+    model, before = updated.model, run.summary
+    assert model.waiting is not None
+    with job.progress.stage("write"):
+        values = Some(model.waiting.labels, range(len(model.waiting.labels))[-len(added.pieces) :])
+        rows, nobody = as_ids(finished(values, model), model), np.empty(0, np.int64)
+        new = write_labels(job, added, rows, carried.pieces, carried.schema, nobody, before["n_rows"])
+        files = [*copy_labels(job, run.labels), *new.files]
+        summary = jobs.describe_fit(job, model, carried.description)
+    shown = pa.Table.from_struct_array(run.clusters["exemplars"].combine_chunks().flatten()).sort_by("row")
+    labels = Written(files, [*before["label_rows"], *new.rows], before["n_noise"] + new.n_noise, shown)
+    tree = run.tree.take(as_arrow(np.array(sorted(updated.heirs, key=updated.heirs.__getitem__))))
+    tree = tree.set_column(tree.column_names.index("size"), "size", tree_table(model)["size"])
+    return Result(labels, summary, model, tree)
 
 
 def _refuse_known_files(source: Source, inputs: list[dict[str, Any]]) -> None:
@@ -139,8 +173,8 @@ def _describe_changes(run: Earlier, updated: Updated, changes: pa.Table) -> dict
     grown = [row for row in rows if row["change"] == "kept" and row["size"] > row["size_before"]]
     grown.sort(key=lambda row: row["size_before"] - row["size"])
     return {
-        "n_added_rows": updated.model.points.origin.layout.n_rows - run.summary["n_rows"],
-        "kept_share": round(found.kept_weight / float(run.model.census["size"].sum()), 6),
+        "n_added_rows": updated.model.layout.n_rows - run.summary["n_rows"],
+        "kept_share": round(found.kept_share, 6),
         **{f"n_{name}": int(np.count_nonzero(found.change == kind)) for kind, name in enumerate(CHANGES)},
         "largest_new": [row["cluster"] for row in rows if row["change"] == "new"][:LISTED_CHANGES],
         "most_grown": [row["cluster"] for row in grown[:LISTED_CHANGES]],

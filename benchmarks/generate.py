@@ -166,13 +166,14 @@ def chunks(
     seed: int = 0,
     largest_share: float | None = None,
     family: str = "curved",
+    first_row: int = 0,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Float32 points and int32 labels, in shuffled order. `largest_share` of the rows go to cluster 0."""
     count = {"n_clusters": n_clusters} if n_clusters else {}
     shares, draw = FAMILIES[family](n_features, np.random.default_rng(seed), **count)
     if largest_share is not None:
         shares[0] = shares[1:].sum() * largest_share / (1 - largest_share)
-    for start in range(0, n_rows, CHUNK_ROWS):
+    for start in range(first_row, n_rows, CHUNK_ROWS):
         rng = np.random.default_rng([seed, 1, start])
         labels = rng.choice(len(shares), min(CHUNK_ROWS, n_rows - start), p=shares / shares.sum())
         yield draw(labels, rng), labels.astype(np.int32)
@@ -187,22 +188,34 @@ def generate(n_rows: int, n_features: int, *more: Any, **named: Any) -> tuple[np
     return points, labels
 
 
-def write_parquet(
-    folder: Path, n_rows: int, n_features: int, *more: Any, chunks_per_file: int = 40, **named: Any
-) -> None:
-    """The rows of `chunks` as `label` and `x0`, `x1`, ... or, above 64 features, the list column `x`."""
+def as_table(points: np.ndarray, labels: np.ndarray) -> Any:
+    """`label` and `x0`, `x1`, ... or, above 64 features, the list column `x`."""
     import pyarrow as pa
+
+    if points.shape[1] > 64:
+        return pa.table(
+            {"x": pa.FixedSizeListArray.from_arrays(points.ravel(), points.shape[1]), "label": labels}
+        )
+    return pa.table({f"x{c}": column for c, column in enumerate(points.T)} | {"label": labels})
+
+
+def write_parquet(
+    folder: Path,
+    n_rows: int,
+    n_features: int,
+    *more: Any,
+    chunks_per_file: int = 40,
+    dtype: type = np.float32,
+    **named: Any,
+) -> None:
+    """The rows of `chunks`, as tables."""
     import pyarrow.parquet as pq
 
-    def as_table(points: np.ndarray, labels: np.ndarray) -> pa.Table:
-        if n_features > 64:
-            return pa.table(
-                {"x": pa.FixedSizeListArray.from_arrays(points.ravel(), n_features), "label": labels}
-            )
-        return pa.table({f"x{c}": column for c, column in enumerate(points.T)} | {"label": labels})
-
     Path(folder).mkdir(parents=True)
-    tables = (as_table(*chunk) for chunk in chunks(n_rows, n_features, *more, **named))
+    tables = (
+        as_table(points.astype(dtype), labels)
+        for points, labels in chunks(n_rows, n_features, *more, **named)
+    )
     for number, first in enumerate(tables):
         path = Path(folder) / f"part-{number:05}.parquet"
         with pq.ParquetWriter(path, first.schema, use_dictionary=["label"]) as writer:

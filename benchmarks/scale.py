@@ -3,7 +3,8 @@
     uv run python benchmarks/scale.py FOLDER CASE ... [-- OPTIONS OF FIT]
 
 A case is [FAMILY:]ROWSxFEATURES, or that and a skew: -lopsided, -repeated, -sorted, -onegroup or -smallfiles.
-Inputs are made in FOLDER and kept. The options default to `--workers 2 --memory-limit 1.5GB`.
+-half stores the features as float16. Inputs are made in FOLDER and kept.
+The options default to `--workers 2 --memory-limit 1.5GB`.
 """
 
 import json
@@ -34,8 +35,9 @@ def make_input(folder: Path, case: str) -> Path:
     shape, _, skew = case.partition("-")
     size = parse_case(shape)
     n_rows = size["n_rows"]
-    if skew in ("", "lopsided"):
-        write_parquet(path, **size, seed=SEED, largest_share=0.9 if skew else None)
+    if skew in ("", "lopsided", "half"):
+        share, dtype = 0.9 if skew == "lopsided" else None, np.float16 if skew == "half" else np.float32
+        write_parquet(path, **size, seed=SEED, largest_share=share, dtype=dtype)
         return path
     points, labels = generate(**size, seed=SEED)
     if skew == "repeated":
@@ -90,16 +92,21 @@ def watch(command: list[str], output: Path) -> dict[str, float]:
             return peaks | {"seconds": time.perf_counter() - started}
 
 
-def main() -> None:
+def parse_arguments(usage: str) -> tuple[Path, list[str], list[str]]:
+    """The folder, the cases and the options."""
     words = sys.argv[1:]
     split = words.index("--") if "--" in words else len(words)
     if split < 2:
-        raise SystemExit(__doc__)
-    folder, options = Path(words[0]), words[split + 1 :] or ["--workers", "2", "--memory-limit", "1.5GB"]
+        raise SystemExit(usage)
+    return Path(words[0]), words[1:split], words[split + 1 :] or ["--workers", "2", "--memory-limit", "1.5GB"]
+
+
+def main() -> None:
+    folder, cases, options = parse_arguments(__doc__)
     print(
         "| Data | Seconds | Client GB | Worker GB (plan) | Disk GB (plan) | Clusters | ARI | Tasks | Stages |"
     )
-    for case in words[1:split]:
+    for case in cases:
         given = [str(make_input(folder, case)), "--features", "x*", *options]
         output = folder / "run"
         shutil.rmtree(output, ignore_errors=True)

@@ -8,7 +8,8 @@ from typing import Any
 
 from peakscale.algorithms.arrays import Ints
 from peakscale.algorithms.errors import InputError
-from peakscale.pipeline.decide import decide
+from peakscale.pipeline.decide import Revision, decide
+from peakscale.pipeline.growing import of_all_rows
 from peakscale.pipeline.methods import Method
 from peakscale.pipeline.options import DEFAULT_NEIGHBORS, Options, Settings
 from peakscale.pipeline.predict import label_guests
@@ -96,7 +97,7 @@ def fit_model(
     data = Dataset(job, points, settings.seed)
     if lists is not None:
         data.graphs[GIVEN_GRAPH] = graph_from_lists(data, lists, max(lists.shape[1], DEFAULT_NEIGHBORS))
-    return _decided(data, features, asdict(settings), method, options)
+    return decided(data, features, asdict(settings), method, options)
 
 
 def features_of(source: Source) -> Features:
@@ -125,21 +126,26 @@ def recut_options(model: Model, method: Method, given: dict[str, Any]) -> Option
 
 def recut_model(job: Job, model: Model, method: Method, options: Options) -> Model:
     """What a fresh fit would give, with none of the work that the model remembers."""
-    data = model.branch().dataset(job)
+    data, settings = of_all_rows(job, model)
     if method.uses_graph and data.points.engine is None:
         with job.progress.stage("shard"):
-            data = Dataset(job, indexed(job, data.points, model.settings["engine"], data.seed), data.seed)
-    return _decided(data, model.features, model.settings, method, options)
+            data = Dataset(job, indexed(job, data.points, settings["engine"], data.seed), data.seed)
+    return decided(data, model.features, settings, method, options)
 
 
-def _decided(
-    data: Dataset, features: Features, settings: dict[str, Any], method: Method, options: Options
+def decided(
+    data: Dataset,
+    features: Features,
+    settings: dict[str, Any],
+    method: Method,
+    options: Options,
+    revise: Revision | None = None,
 ) -> Model:
     points = data.points
     refuse_count(options, points.n_nodes, "distinct rows" + " whose weight is above zero" * points.weighted)
     with data.job.progress.stage("decide"):
         with recording_warnings() as warnings:
-            clustering, census = decide(data, method, options)
+            clustering, census = decide(data, method, options, revise)
             warn_of_empty(census["rows"])
         if warnings:
             clustering.details = clustering.details | {"warnings": warnings}

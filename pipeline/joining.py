@@ -18,7 +18,14 @@ from peakscale.algorithms.records import Held, concatenated, take_rows
 from peakscale.pipeline.runtime.columns import Column, Each, end_to_end
 from peakscale.pipeline.runtime.job import Job, Outgoing
 from peakscale.pipeline.runtime.shuffle import Received
-from peakscale.pipeline.stages.scan import Blocks, Layout, RowSample, keep_sample, places_by_part, starts_of
+from peakscale.pipeline.stages.scan import (
+    Blocks,
+    RowSample,
+    joined_guests,
+    keep_sample,
+    places_by_part,
+    starts_of,
+)
 from peakscale.pipeline.stages.shard import (
     Members,
     Origin,
@@ -81,8 +88,7 @@ def join_samples(
 def _plan(job: Job, old: Points, blocks: Blocks, shard_rows: int, seed: int) -> Partition | None:
     """Afresh, since new rows may all fall in one of the old shards."""
     placed = end_to_end(old.coordinates, job.map(_place, blocks.values, old.space))
-    as_they_are = Space("euclidean", np.zeros(old.width), np.ones(old.width), 1.0, old.space.double)
-    return plan_partition(job, replace(blocks, values=placed), as_they_are, shard_rows, seed)
+    return plan_partition(job, replace(blocks, values=placed), old.space.of_points, shard_rows, seed)
 
 
 def _place(values: Floats, space: Space) -> Floats:
@@ -140,13 +146,5 @@ def _settle(
 
 
 def _origin(old: Origin, new: Origin, members: Members[Column]) -> Origin:
-    layout = Layout(
-        end_to_end(old.layout.usable, new.layout.usable),
-        np.append(old.layout.pieces, new.layout.pieces + old.layout.n_pieces),
-        old.layout.n_pieces + new.layout.n_pieces,
-    )
-    guests = None
-    if (some := old.guests or new.guests) is not None:
-        nobody = np.empty((0, some.part(0).shape[1]))
-        guests = end_to_end(*(own.guests or Column([nobody] * len(own.groups)) for own in (old, new)))
-    return Origin(layout, end_to_end(old.groups, new.groups), members, guests)
+    guests = joined_guests(old.guests, old.layout, new.guests, new.layout)
+    return Origin(old.layout.followed_by(new.layout), end_to_end(old.groups, new.groups), members, guests)

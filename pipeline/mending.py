@@ -28,7 +28,7 @@ MOST_NEW_IN_SHARD = 0.15  # What they find then takes about as much memory as th
 
 def searched_nodes(model: Model) -> int:
     """How many nodes there were when all were last searched."""
-    return int(model.clustering.arrays.get("searched_nodes", [model.points.n_nodes])[0])
+    return (model.graph and model.graph.searched_nodes) or model.points.n_nodes
 
 
 def can_mend(job: Job, old: Model, points: Points, old_nodes: Column) -> bool:
@@ -55,7 +55,8 @@ def mended_graph(data: Dataset, old: Points, graph: Graph, old_nodes: Column) ->
     _, offers = job.send(_offer, queries, home, *shard, lists.distances, starts)
     ghost_rows = lookup(job, starts, points.rows, lists.ghosts)
     lists = job.map(_take_offers, lists, offers, points.rows, ghost_rows, points.first_nodes).split(Lists)
-    return Graph(graph.k, *lists, subscribe(job, starts, lists.ghosts))
+    subscriptions = subscribe(job, starts, lists.ghosts)
+    return Graph(graph.k, *lists, subscriptions, searched_nodes=graph.searched_nodes or old.n_nodes)
 
 
 def _moved_lists(job: Job, old: Points, graph: Graph, points: Points, old_nodes: Column) -> Lists[Column]:

@@ -8,13 +8,13 @@ from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Array, Arrays, Floats, Ints, RowIds
+from peakscale.algorithms.arrays import Array, Arrays, Bools, Floats, Ints, RowIds
 from peakscale.algorithms.errors import InputError
 from peakscale.algorithms.geometry.partition import Partition, home_shards, shards_within
 from peakscale.algorithms.geometry.sampling import scatter
 from peakscale.algorithms.geometry.space import Space
 from peakscale.algorithms.neighbors import is_exact, search
-from peakscale.algorithms.records import Held, take_rows
+from peakscale.algorithms.records import Held
 from peakscale.algorithms.summaries.novelty import NEIGHBORS, Scale, around_centers, novelty, surroundings
 from peakscale.pipeline.calibrate import scale_of
 from peakscale.pipeline.methods import METHODS
@@ -56,58 +56,58 @@ class FittedRows:
     exact: bool
 
 
-class _Nearest(NamedTuple):
-    """A list of fitted rows for each point, by distance and then by row."""
-
-    distances: Floats
-    rows: RowIds
-    clusters: Ints
+def _merged(first: Arrays, second: Arrays) -> Arrays:
+    both = {name: np.hstack([first[name], second[name]]) for name in first}
+    order = np.lexsort((both["row"], both["distance"]))[:, : first["row"].shape[1]]
+    return {name: np.take_along_axis(values, order, axis=1) for name, values in both.items()}
 
 
-def _merged(first: _Nearest, second: _Nearest) -> _Nearest:
-    both = _Nearest(*map(np.hstack, zip(first, second, strict=True)))
-    order = np.lexsort((both.rows, both.distances))[:, :NEIGHBORS]
-    return _Nearest(*(np.take_along_axis(field, order, axis=1) for field in both))
-
-
-def label_like_nearest(points: Floats, fitted: FittedRows, scale: Scale) -> Arrays:
-    """Each point's nearest fitted row's labels. It is noise if it is novel, or beyond the cluster's reach."""
-    labels = {name: np.empty(len(points), held.dtype) for name, held in fitted.shards[0].labels.items()}
-    shape = len(points), NEIGHBORS
-    nearest = _Nearest(
-        np.full(shape, np.inf, np.float32), np.zeros(shape, np.int64), np.zeros(shape, np.int32)
-    )
+def nearest_fitted(points: Floats, fitted: FittedRows, k: int, listed: list[str]) -> tuple[Arrays, Arrays]:
+    """The columns of each point's nearest node; and of its k nearest, the "distance", "row" and `listed`."""
+    columns, shape = fitted.shards[0].labels, (len(points), k)
+    labels = {name: np.empty(len(points), held.dtype) for name, held in columns.items()}
+    lists: Arrays = {"distance": np.full(shape, np.inf, np.float32), "row": np.zeros(shape, np.int64)}
+    lists |= {name: np.zeros(shape, columns[name].dtype) for name in listed}
 
     def improve(number: int, asking: Ints, is_first: bool = False) -> None:
         held: FittedShard = load(fitted.shards[number])
-        radii = nearest.distances[asking, -1].astype(np.float64)
+        radii = lists["distance"][asking, -1].astype(np.float64)
         found, distances = search(
-            held.search_index, held.points, held.rows, points[asking], NEIGHBORS, radii, fitted.exact
+            held.search_index, held.points, held.rows, points[asking], k, radii, fitted.exact
         )
         hit = found[:, 0] >= 0
         asking, found = asking[hit], found[hit]
-        offered = _Nearest(distances[hit], held.rows[found], held.labels["cluster"][found])
-        best = offered if is_first else _merged(take_rows(nearest, asking), offered)
-        for field, values in zip(nearest, best, strict=True):
-            field[asking] = values
-        better = best.rows[:, 0] == offered.rows[:, 0]
+        offered = {"distance": distances[hit], "row": held.rows[found]}
+        offered |= {name: held.labels[name][found] for name in listed}
+        best = offered if is_first else _merged({name: lists[name][asking] for name in lists}, offered)
+        for name, values in best.items():
+            lists[name][asking] = values
+        better = best["row"][:, 0] == offered["row"][:, 0]
         for name, values in labels.items():
             values[asking[better]] = held.labels[name][found[better, 0]]
 
     if fitted.partition is None:
         improve(0, np.arange(len(points)), is_first=True)
-    else:
-        for home, members in by_box(home_shards(fitted.partition, points)):
-            improve(home, members, is_first=True)
-            radii = nearest.distances[members, -1].astype(np.float64) * (1 if fitted.exact else BORDER_SHARE)
-            near, shards = shards_within(fitted.partition, home, points[members], radii)
-            for number, chosen in by_box(shards):
-                improve(number, members[near[chosen]])
-    labels["novelty"] = novelty(surroundings(nearest.distances, nearest.clusters), scale)
-    far = (nearest.distances[:, 0] > fitted.reach[labels["cluster"]]) | (labels["novelty"] > scale.limit)
-    labels["is_noise"] |= far
-    labels["strength"][far] = 0
-    return labels
+        return labels, lists
+    for home, members in by_box(home_shards(fitted.partition, points)):
+        improve(home, members, is_first=True)
+        radii = lists["distance"][members, -1].astype(np.float64) * (1 if fitted.exact else BORDER_SHARE)
+        near, shards = shards_within(fitted.partition, home, points[members], radii)
+        for number, chosen in by_box(shards):
+            improve(number, members[near[chosen]])
+    return labels, lists
+
+
+def as_noise(labels: Arrays, far: Bools) -> Arrays:
+    return labels | {"is_noise": labels["is_noise"] | far, "strength": labels["strength"] * ~far}
+
+
+def label_like_nearest(points: Floats, fitted: FittedRows, scale: Scale) -> Arrays:
+    """Each point's nearest fitted row's labels. It is noise if it is novel, or beyond the cluster's reach."""
+    labels, lists = nearest_fitted(points, fitted, NEIGHBORS, ["cluster"])
+    labels["novelty"] = novelty(surroundings(lists["distance"], lists["cluster"]), scale)
+    is_beyond = lists["distance"][:, 0] > fitted.reach[labels["cluster"]]
+    return as_noise(labels, is_beyond | (labels["novelty"] > scale.limit))
 
 
 def label_by_centers(
@@ -119,14 +119,9 @@ def label_by_centers(
     }
 
 
-def _fitted_rows(model: Model) -> FittedRows:
+def fitted_rows(model: Model, labels: dict[str, Column]) -> FittedRows:
     points = model.points
     assert points.index is not None and points.engine is not None
-    labels = {
-        name: column
-        for name, column in model.clustering.columns.items()
-        if name not in ("density", "delta", "first_row")
-    }
     shards = [
         FittedShard(
             points.index.part(number),
@@ -146,7 +141,9 @@ def _labeller(job: Job, model: Model) -> tuple[Any, ...]:
     if from_centers := getattr(METHODS[model.method].module, "predict", None):
         found, scale = model.clustering, scale_of(job, model, by_centers=True)
         return label_by_centers, from_centers, found.per_cluster, found.details, scale
-    return label_like_nearest, _fitted_rows(model), scale_of(job, model, by_centers=False)
+    columns = model.clustering.columns
+    labels = {name: columns[name] for name in columns if name not in ("density", "delta", "first_row")}
+    return label_like_nearest, fitted_rows(model, labels), scale_of(job, model, by_centers=False)
 
 
 def predict_rows(
@@ -163,11 +160,13 @@ def predict_rows(
 def label_guests(job: Job, model: Model) -> None:
     """Rows of weight zero are labelled as new rows would be, and counted among their clusters' rows."""
     assert model.points.origin.guests is not None
-    model.guest_labels = labels = _map_blocks(
-        job, model.points.origin.guests, model.points, *_labeller(job, model)
-    )
+    model.guest_labels = labels = label_blocks(job, model, model.points.origin.guests)
     rows, noise = count_labels(job, labels, np.arange(model.n_clusters))
     model.census |= {"rows": model.census["rows"] + rows, "noise": model.census["noise"] + noise}
+
+
+def label_blocks(job: Job, model: Model, values: Column) -> Column:
+    return map_blocks(job, values, model.points, *_labeller(job, model))
 
 
 def count_labels(job: Job, labels: Column, ids: Ints) -> Ints:
@@ -200,13 +199,17 @@ def map_rows(
     """`function(points, *arguments)`, a dict of per-point arrays, over new rows in the model's space."""
     blocks = scan_new(job, model, source, invalid_rows)
     with job.progress.stage("predict"):
-        return blocks.layout, _map_blocks(job, blocks.values, model.points, function, *arguments)
+        return blocks.layout, map_blocks(job, blocks.values, model.points, function, *arguments)
 
 
-def _map_blocks(
+def map_blocks(
     job: Job, values: Column, points: Points, function: Callable[..., Arrays], *arguments: Any
 ) -> Column:
-    if function is label_like_nearest and points.n_shards > 2 and len(values) > 2:
+    if (
+        any(isinstance(argument, FittedRows) for argument in arguments)
+        and points.n_shards > 2
+        and len(values) > 2
+    ):
         return _map_by_shard(job, values, points, function, *arguments)
     return job.map(on_placed, values, points.space, function, *arguments)
 

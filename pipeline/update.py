@@ -2,33 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from peakscale.algorithms.arrays import Array, Floats, Ints
-from peakscale.algorithms.neighbors.trial import choose_engine
 from peakscale.algorithms.records import concatenated
 from peakscale.algorithms.summaries.succession import Overlaps, Succession, match_levels, summed
-from peakscale.pipeline.decide import decide
-from peakscale.pipeline.fit import profile_rows
-from peakscale.pipeline.joining import Past, join, join_samples
-from peakscale.pipeline.mending import can_mend, mended_graph, searched_nodes
+from peakscale.pipeline.fit import decided, profile_rows
+from peakscale.pipeline.growing import count_fitted, grow
+from peakscale.pipeline.joining import Past, join_samples
 from peakscale.pipeline.methods import method_named
-from peakscale.pipeline.options import Settings
-from peakscale.pipeline.predict import label_guests, scan_new
+from peakscale.pipeline.predict import scan_new
 from peakscale.pipeline.results.model import Model
 from peakscale.pipeline.results.names.ids import Numbering, finest_levels, numbering, store_numbering
 from peakscale.pipeline.runtime.columns import Column
 from peakscale.pipeline.runtime.job import Job
 from peakscale.pipeline.sources.source import Source
-from peakscale.pipeline.stages.dataset import Dataset, graph_key
 from peakscale.pipeline.stages.scan import Blocks, starts_of
-from peakscale.pipeline.stages.shard import Points, default_shard_rows, sample_points
 from peakscale.pipeline.stages.weights import weigh
 from peakscale.pipeline.steadying import steadied
+from peakscale.pipeline.waiting import with_waiting
 
 
 class Updated(NamedTuple):
@@ -45,57 +41,33 @@ def scan_added(job: Job, model: Model, source: Source, invalid_rows: str) -> Blo
         return weigh(job, blocks, source.weights)
 
 
-def grown_settings(model: Model, n_before: int, n_added: int) -> Settings:
-    """A shard size that followed from the number of rows follows from the new number."""
-    settings, width = Settings.checked(model.settings), model.points.width
-    if settings.shard_rows == default_shard_rows(n_before, width):
-        settings = replace(settings, shard_rows=default_shard_rows(n_before + n_added, width))
-    return settings
-
-
-def _grown_engine(job: Job, points: Points, settings: Settings, n_before: int, added: Blocks) -> str:
-    """An engine that a trial would have chosen is chosen again, for the new number of rows."""
-
-    def draw(size: int) -> Floats:
-        if added.n_usable > n_before:
-            return sample_points(job, added, points.space, settings.seed, size)
-        return Dataset(job, points, settings.seed).sample(size).coordinates
-
-    if settings.engine != choose_engine(n_before, points.width, draw):
-        return settings.engine
-    return choose_engine(n_before + added.n_usable, points.width, draw)
-
-
-def update_model(job: Job, old: Model, blocks: Blocks) -> Updated:
-    method = method_named(old.method)
-    with job.progress.stage("shard"):
-        n_before, features = int(job.map(np.sum, old.points.counts).total()), old.features
-        settings = grown_settings(old, n_before, blocks.n_usable)
-        settings = replace(settings, engine=_grown_engine(job, old.points, settings, n_before, blocks))
-        if features.sample is not None:
-            size = profile_rows(features.count)
-            sample = join_samples(job, features.sample, n_before, blocks, size, settings.seed)
-            features = replace(features, sample=sample)
-        assert settings.shard_rows is not None
-        labels = old.clustering.columns[finest_levels(old)[0]]
-        engine = settings.engine if method.uses_graph else None
-        points, past = join(job, old.points, labels, blocks, settings.shard_rows, engine, settings.seed)
-        is_mended = can_mend(job, old, points, past.node)
-    data, options = Dataset(job, points, settings.seed), method.checked_options(old.options)
-    if is_mended and old.graph:
-        with job.progress.stage("neighbours"):
-            data.graphs[graph_key(old.graph.k)] = mended_graph(data, old.points, old.graph, past.node)
+def update_model(job: Job, old: Model, blocks: Blocks, may_wait: bool = True) -> Updated:
+    features, method = old.features, method_named(old.method)
+    unfitted = old.waiting.blocks.followed_by(blocks) if old.waiting else blocks
+    if features.sample is not None:
+        with job.progress.stage("scan"):
+            n_before = count_fitted(job, old) + unfitted.n_usable - blocks.n_usable
+            size, seed = profile_rows(features.count), old.settings["seed"]
+            features = replace(
+                features, sample=join_samples(job, features.sample, n_before, blocks, size, seed)
+            )
+    if may_wait and (waited := with_waiting(job, old, unfitted)):
+        return _reordered(old, replace(waited[0], features=features), waited[1])
+    data, settings, past = grow(job, old, unfitted)
+    options = method.checked_options(old.options)
+    model = decided(data, features, settings, method, options, partial(steadied, old, past))
     with job.progress.stage("decide"):
-        clustering, census = decide(data, method, options, partial(steadied, old, past))
-        if is_mended:
-            clustering.arrays |= {"searched_nodes": np.array([searched_nodes(old)])}
-        model = Model(
-            old.method, old.options, asdict(settings), features, points, data.graphs, clustering, census
-        )
-        model.caches = data.caches
-        if points.origin.guests is not None:
-            label_guests(job, model)
         return _numbered_after(job, old, model, past)
+
+
+def _reordered(old: Model, model: Model, orders: list[Ints]) -> Updated:
+    """Every cluster goes on. `orders` gives, per level, the earlier number of each."""
+    ids = numbering(old)
+    store_numbering(model, ids._replace(levels=list(map(np.take, ids.levels, orders))))
+    starts, own = starts_of(np.array(list(map(len, orders)))), orders[ids.answer]
+    rows = np.concatenate([start + order for start, order in zip(starts, orders, strict=False)])
+    kept = Succession(own, np.zeros(len(own), np.int64), own[:, None].tolist(), 1.0)
+    return Updated(model, kept, {row: heir for heir, row in enumerate(rows.tolist())})
 
 
 def _numbered_after(job: Job, old: Model, model: Model, past: Past[Column]) -> Updated:

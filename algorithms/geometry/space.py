@@ -167,6 +167,11 @@ class Space:
         """The input column that each axis is of, unless the metric is haversine."""
         return self.encoding.owners if self.encoding else np.arange(len(self.center))
 
+    @property
+    def of_points(self) -> Space:
+        """For rows that this space has placed: it leaves them as they are."""
+        return Space("euclidean", np.zeros(len(self.center)), np.ones(len(self.center)), 1.0, self.double)
+
     def with_donors(self, sample: Floats) -> Space:
         return replace(self, donors=donors_from(replace(self, double=True)._place_cells(sample)))
 

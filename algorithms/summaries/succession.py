@@ -28,7 +28,7 @@ class Succession(NamedTuple):
     predecessor: Ints  # The cluster whose id it keeps, or -1.
     change: Ints  # A place in CHANGES.
     sources: list[list[int]]  # The earlier clusters that it came from, its predecessor first.
-    kept_weight: float  # Of the rows that keep their id.
+    kept_share: float  # Of the weight of the earlier rows, that which keeps its id.
 
 
 def summed(before: Ints, after: Ints, weights: Floats) -> Overlaps:
@@ -78,7 +78,7 @@ def succession(overlaps: Overlaps) -> Succession:
     has_several = np.array([len(own) > 1 for own in sources])
     kinds = {"new": is_new, "merged": has_several, "split": predecessor < 0}
     change = np.select(list(kinds.values()), list(map(CHANGES.index, kinds)), CHANGES.index("kept"))
-    return Succession(predecessor, change, sources, kept_weight)
+    return Succession(predecessor, change, sources, float(kept_weight / max(shared.sum(), 1e-300)))
 
 
 def match_levels(
@@ -96,7 +96,7 @@ def match_levels(
         if np.sign(old - answers[0]) == np.sign(new - answers[1])
     }
     matched: dict[int, tuple[int, Succession]] = {}
-    for old, new in sorted(pairs, key=lambda pair: -np.float32(pairs[pair].kept_weight)):
+    for old, new in sorted(pairs, key=lambda pair: -np.float32(pairs[pair].kept_share)):
         if all((old - other) * (new - level) > 0 for level, (other, _) in matched.items()):
             matched[new] = old, pairs[old, new]
     return matched

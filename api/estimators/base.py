@@ -18,6 +18,7 @@ from peakscale.estimators import estimator_class
 from peakscale.graphs import as_lists, as_sparse
 from peakscale.jobs import Path
 from peakscale.pipeline.fit import fit_model, recut_model, recut_options
+from peakscale.pipeline.growing import of_all_rows
 from peakscale.pipeline.methods import method_named
 from peakscale.pipeline.options import Geometry, Settings, check_option, option
 from peakscale.pipeline.predict import map_rows, predict_rows
@@ -129,7 +130,6 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
     def _per_row(self, name: str) -> Any:
         """One of the label columns, in the form of the input."""
         check_is_fitted(self)
-        origin = self._model.points.origin
         if self._by_block is None:
             with self._model_session() as opened:
                 self._by_block = opened.job.map(dict, by_row(opened.job, self._model))
@@ -139,7 +139,7 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
         if name not in self._delivered:
             scratch = self._scratches[-1] if self._scratches else None
             self._delivered[name] = self._deliver(
-                self._lazy_input, origin.layout, self._by_block[name], name, scratch
+                self._lazy_input, self._model.layout, self._by_block[name], name, scratch
             )
         return self._delivered[name]
 
@@ -242,10 +242,10 @@ class Clusterer(ClusterMixin, BaseEstimator, Geometry):
     def neighbor_graph(self) -> Any:
         """The fit's neighbour distances as a SciPy sparse matrix. Of equal rows, the first stands for all."""
         with self._model_session() as opened:
-            data = self._model.branch().dataset(opened.job)
             if (graph := self._model.graph) is None:
                 raise InputError(f"{type(self).__name__} builds no graph. Use peakscale.knn_graph.")
-            lists: Column = lists_by_row(data, graph, graph.k)
+            data, _ = of_all_rows(opened.job, self._model)
+            lists: Column = lists_by_row(data, data.graph(graph.k), graph.k)
             return as_sparse(**lists.gather())
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -105,10 +106,16 @@ def as_arrow(values: Array, valid: Bools | None = None) -> pa.Array:
 
 
 def write_labels(
-    job: Job, layout: Layout, values: Parted, pieces: Sequence[Any], carried: pa.Schema | None, wanted: RowIds
+    job: Job,
+    layout: Layout,
+    values: Parted,
+    pieces: Sequence[Any],
+    carried: pa.Schema | None,
+    wanted: RowIds,
+    first_row: int = 0,
 ) -> Written:
     """One file in the job's store per piece that has rows. `pieces` is those, if columns are carried."""
-    starts = layout.starts
+    starts = layout.starts + first_row
     spans = [span for span in layout.blocks_by_piece() if span]
     blocks = [[_Block(int(starts[i]), layout.usable.part(i), values.part(i)) for i in span] for span in spans]
     sources = Each(pieces) if carried else None
@@ -116,17 +123,34 @@ def write_labels(
     # A piece of a Dask frame is computed only as a task's first argument.
     parts = job.map(_write_piece, sources, Each(blocks, values.key), carried, wanted, job.store).collect()
     written = [as_record(_File, part) for part in parts]
-    assert job.store is not None
-    if job.progress.reused_any:
-        for part in written:
-            if _file_checksum(job.store, str(part.name)) != part.checksum:
-                raise job.store.damaged(str(part.name), "truncated or altered")
+    _verify_reused(job, parts)
     return Written(
         [str(part.name) for part in written],
         [int(starts[span.stop] - starts[span.start]) for span in spans],
         sum(int(part.n_noise) for part in written),
         pa.concat_tables(pa.ipc.open_stream(pa.py_buffer(part.exemplars)).read_all() for part in written),
     )
+
+
+def copy_labels(job: Job, pieces: Sequence[LabelsPiece]) -> list[str]:
+    """Another run's files, in the job's store. Not as links, since users may write to those of either run."""
+    parts = job.map(_copy_piece, Each(pieces), job.store).collect()
+    _verify_reused(job, parts)
+    return [str(part["name"]) for part in parts]
+
+
+def _copy_piece(piece: LabelsPiece, store: Store) -> dict[str, Any]:
+    name = unique_name("labels", ".parquet")
+    with piece.store.open(piece.file, "rb") as source, store.open(name, "wb") as file:
+        shutil.copyfileobj(source, file, 8 << 20)
+    return {"name": name, "checksum": _file_checksum(store, name)}
+
+
+def _verify_reused(job: Job, files: list[dict[str, Any]]) -> None:
+    assert job.store is not None
+    for file in files if job.progress.reused_any else ():
+        if _file_checksum(job.store, str(file["name"])) != file["checksum"]:
+            raise job.store.damaged(str(file["name"]), "truncated or altered")
 
 
 def _file_checksum(store: Store, name: str) -> int:

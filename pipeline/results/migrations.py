@@ -11,7 +11,8 @@ Document = dict[str, Any]
 def _from_1(model: Document) -> Document:
     """Format 1 kept graphs beside caches, which had no version, and its records were dicts."""
     graphs = {
-        key: value | {"ghosts": value["halo"], "subscriptions": _split(value, "subscriptions")}
+        key: value
+        | {"ghosts": value["halo"], "subscriptions": _split(value, "subscriptions"), "searched_nodes": None}
         for key, value in model["remembered"].items()
         if isinstance(value, dict) and value.get("$") == "graph"
     }
@@ -30,6 +31,7 @@ def _from_1(model: Document) -> Document:
         "clustering": model["clustering"] | {"columns": columns, "levels": None},
         "census": model["census"] | {"rows": model["census"]["size"]},
         "guest_labels": None,
+        "waiting": None,
         "caches": {"version": None},
     }
 

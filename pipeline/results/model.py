@@ -14,7 +14,7 @@ from peakscale.pipeline.sources.selection import quoted
 from peakscale.pipeline.sources.source import Source
 from peakscale.pipeline.stages.dataset import Clustering, Dataset, graph_key
 from peakscale.pipeline.stages.graph import Graph
-from peakscale.pipeline.stages.scan import RowSample
+from peakscale.pipeline.stages.scan import Blocks, Layout, RowSample
 from peakscale.pipeline.stages.shard import (
     Points,
 )
@@ -62,6 +62,14 @@ class Features:
 
 
 @dataclass
+class Waiting:
+    """Rows that updates have labelled, but that are no nodes yet. They follow the others."""
+
+    blocks: Blocks
+    labels: Column  # Per block: the clustering's columns, for each usable row.
+
+
+@dataclass
 class Model:
     """All that a run keeps. Its clusters are numbered by size, and its deltas are in the metric's terms."""
 
@@ -77,7 +85,14 @@ class Model:
     )
     overview: Arrays | None = None  # For plots; made when first needed.
     guest_labels: Column | None = None  # Per block, for its rows of weight zero.
+    waiting: Waiting | None = None
     caches: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def layout(self) -> Layout:
+        """Of all the rows."""
+        fitted = self.points.origin.layout
+        return fitted.followed_by(self.waiting.blocks.layout) if self.waiting else fitted
 
     @property
     def n_clusters(self) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from peakscale.algorithms.arrays import Arrays, Bools, Ints
 from peakscale.pipeline.results.model import Model
 from peakscale.pipeline.results.names.ids import ids_by_column, with_ids
-from peakscale.pipeline.runtime.columns import Each, Parted
+from peakscale.pipeline.runtime.columns import Each, Parted, Some, end_to_end
 from peakscale.pipeline.runtime.job import Fused, Job
 from peakscale.pipeline.stages.dataset import LABEL_COLUMNS, LEVEL_COLUMNS
 from peakscale.pipeline.stages.shard import unfold
@@ -26,8 +26,15 @@ def numbered_rows(job: Job, model: Model) -> Fused:
     """As `by_row`, with the clusters numbered by size, as in the model."""
     origin, clustering = model.points.origin, model.clustering
     values = unfold(job, origin, clustering.columns, model.guest_labels)
-    starts = Each(origin.layout.starts[:-1])
-    return Fused(_finish, values, origin.layout.usable, starts, clustering.levels)
+    return finished(end_to_end(values, model.waiting.labels) if model.waiting else values, model)
+
+
+def finished(values: Parted, model: Model) -> Fused:
+    """The model's columns as label columns. `values` may be those of only the last blocks."""
+    layout = model.layout
+    last = range(len(layout.pieces))[-len(values) :]
+    blocks = Some(layout.usable, last), Some(Each(layout.starts), last)
+    return Fused(_finish, values, *blocks, model.clustering.levels)
 
 
 def _finish(values: Arrays, usable: Bools, start: int, levels: Ints | None) -> Arrays:

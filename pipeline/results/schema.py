@@ -15,20 +15,22 @@ from peakscale.algorithms.tables.categories import Categories
 from peakscale.algorithms.tables.encoding import Encoding
 from peakscale.algorithms.tables.footing import Tails
 from peakscale.algorithms.tables.gaps import Donors
-from peakscale.pipeline.results.model import Features, Model
+from peakscale.pipeline.results.model import Features, Model, Waiting
 from peakscale.pipeline.runtime.build import BUILD
 from peakscale.pipeline.runtime.columns import is_record
 from peakscale.pipeline.stages.dataset import Clustering
 from peakscale.pipeline.stages.exchange import Subscriptions
 from peakscale.pipeline.stages.graph import Graph
-from peakscale.pipeline.stages.scan import Layout, RowSample
+from peakscale.pipeline.stages.scan import Blocks, Layout, RowSample
 from peakscale.pipeline.stages.shard import Members, Origin, Points
 
 SCHEMA: dict[str, tuple[type, str]] = {
     "model": (
         Model,
-        "method options settings features points graphs clustering census overview guest_labels",
+        "method options settings features points graphs clustering census overview guest_labels waiting",
     ),
+    "waiting": (Waiting, "blocks labels"),
+    "blocks": (Blocks, "values layout low high weights guests"),
     "features": (Features, "count columns names sorted_columns kinds categories sparse_width sample"),
     "row-sample": (RowSample, "places cells weights"),
     "points": (Points, "space partition origin coordinates rows counts weights engine index weighted"),
@@ -41,7 +43,7 @@ SCHEMA: dict[str, tuple[type, str]] = {
     "origin": (Origin, "layout groups members guests"),
     "members": (Members, "block group node"),
     "layout": (Layout, "usable pieces n_pieces"),
-    "graph": (Graph, "k neighbors distances ghosts subscriptions recall"),
+    "graph": (Graph, "k neighbors distances ghosts subscriptions recall searched_nodes"),
     "subscriptions": (Subscriptions, "sender node"),
     "clustering": (Clustering, "columns centers distinctness per_cluster arrays details levels"),
 }

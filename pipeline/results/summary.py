@@ -21,12 +21,13 @@ VARIANCE_SAMPLE_VALUES = 1 << 22
 
 
 def describe_model(job: Job, model: Model) -> dict[str, Any]:
-    n_rows, sizes = model.points.origin.layout.n_rows, model.census["size"]
+    n_rows, sizes = model.layout.n_rows, model.census["size"]
     columns = describe_columns(job, model)
     return {
         "n_rows": n_rows,
         "n_invalid_rows": n_rows - int(model.census["rows"].sum()),
         "n_distinct_rows": model.points.n_nodes,
+        "n_waiting_rows": model.waiting.blocks.n_usable if model.waiting else 0,
         "n_features": model.features.sparse_width or model.features.count,
         "n_clusters": model.n_clusters,
         "n_noise": int(model.census["noise"].sum()),

@@ -12,7 +12,7 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Array, Floats, Ints, RowIds
 from peakscale.algorithms.geometry import intervals
-from peakscale.algorithms.geometry.copies import copy_scale
+from peakscale.algorithms.geometry.copies import CopyScale, copy_scale
 from peakscale.algorithms.geometry.dimension import intrinsic_dimension, measure_growth
 from peakscale.algorithms.geometry.intervals import Rounding
 from peakscale.algorithms.geometry.partition import Partition, home_shards
@@ -85,7 +85,7 @@ def even_out(data: Dataset, k: int) -> Evened:
     def build() -> Evened:
         plain, graph = data, data.graph(k)
         sample, distances = _glance(data, graph)
-        copies = find_copies(data, graph, copy_scale(distances, sample.coordinates, data.points.n_nodes))
+        copies = find_copies(data, graph, scale_of_copies(data, graph, (sample, distances)))
         evened = Evened(copies.first_row if copies else data.points.rows, None, None)
         if GIVEN_GRAPH in data.graphs:  # New points would need a search of our own.
             return evened
@@ -96,6 +96,16 @@ def even_out(data: Dataset, k: int) -> Evened:
         return evened._replace(spread=_spread(plain, graph, sample, distances, name + "spread/"))
 
     return data.remember(name, build)
+
+
+def scale_of_copies(
+    data: Dataset, graph: Graph, glance: tuple[NodeSample, Floats] | None = None
+) -> CopyScale:
+    def measure() -> CopyScale:
+        sample, distances = glance or _glance(data, graph)
+        return copy_scale(distances, sample.coordinates, data.points.n_nodes)
+
+    return data.remember(f"copy-scale-{graph.k}", measure)
 
 
 def _glance(data: Dataset, graph: Graph) -> tuple[NodeSample, Floats]:

@@ -50,6 +50,7 @@ class Graph:
     ghosts: Column  # Their ids, ascending.
     subscriptions: Subscriptions[Column]
     recall: float | None = None  # 1 for exact lists. Others are measured when a summary is written.
+    searched_nodes: int | None = None  # If nodes were added since all were searched: how many there were.
 
     @property
     def lists(self) -> Lists[Column]:

@@ -15,7 +15,7 @@ from peakscale.algorithms.geometry.sampling import stratified_positions
 from peakscale.algorithms.geometry.space import Space, fault_in, ranges_of, survey, survey_gaps, working_width
 from peakscale.algorithms.records import Held
 from peakscale.pipeline.options import MAX_FEATURES, Settings
-from peakscale.pipeline.runtime.columns import Column, Deferred, Each, load, part_numbers
+from peakscale.pipeline.runtime.columns import Column, Deferred, Each, end_to_end, load, part_numbers
 from peakscale.pipeline.runtime.job import Job
 from peakscale.pipeline.sources.files.guessing import axis_of
 from peakscale.pipeline.sources.kinds import CATEGORY
@@ -46,6 +46,10 @@ class Layout:
         edges = np.searchsorted(self.pieces, np.arange(self.n_pieces + 1))
         return [range(first, last) for first, last in itertools.pairwise(edges)]
 
+    def followed_by(self, later: Layout) -> Layout:
+        pieces = np.append(self.pieces, later.pieces + self.n_pieces)
+        return Layout(end_to_end(self.usable, later.usable), pieces, self.n_pieces + later.n_pieces)
+
 
 @dataclass
 class Blocks:
@@ -61,6 +65,28 @@ class Blocks:
     @property
     def n_usable(self) -> int:
         return int(self.values.sizes().sum())
+
+    def followed_by(self, later: Blocks) -> Blocks:
+        """Both have weights, or neither has."""
+        return Blocks(
+            end_to_end(self.values, later.values),
+            self.layout.followed_by(later.layout),
+            np.minimum(self.low, later.low),
+            np.maximum(self.high, later.high),
+            self.weights and later.weights and end_to_end(self.weights, later.weights),
+            joined_guests(self.guests, self.layout, later.guests, later.layout),
+        )
+
+
+def joined_guests(
+    first: Column | None, before: Layout, second: Column | None, after: Layout
+) -> Column | None:
+    if (some := first or second) is None:
+        return None
+    nobody = np.empty((0, some.part(0).shape[1]))
+    return end_to_end(
+        first or Column([nobody] * len(before.pieces)), second or Column([nobody] * len(after.pieces))
+    )
 
 
 class RowSample(NamedTuple, Generic[Held]):

@@ -112,7 +112,9 @@ def carried_over(job: Job, given: Given, before: Model, after: Model) -> dict[in
     """The user's names, for the clusters of another cut of the same points that have just the same rows."""
     if not given:
         return {}
-    old, new = _signatures(job, before), _signatures(job, after)
+    # Rows that were waiting have no say.
+    n_rows = before.points.origin.layout.n_rows
+    old, new = _signatures(job, before, n_rows), _signatures(job, after, n_rows)
     names = {old[row]: name for row, name in given.items()}
     found = {row: names[signature] for row, signature in enumerate(new) if signature in names}
     # Clusters of two levels may have had one name, and now share a level.
@@ -121,19 +123,19 @@ def carried_over(job: Job, given: Given, before: Model, after: Model) -> dict[in
     return {row: name for (_, name), row in rows.items()}
 
 
-def _signatures(job: Job, model: Model) -> list[int]:
+def _signatures(job: Job, model: Model, n_rows: int) -> list[int]:
     """For each row of the tree, a hash of the set of its members."""
     tree, levels = _hierarchy(model), model.clustering.levels
     finest = model.clustering.columns["cluster" if levels is None else "finest"]
     leaf_of = np.arange(tree.n_leaves) if levels is None else levels[:, -1]
-    by_leaf = job.map(_hash_members, finest, leaf_of, model.points.rows, tree.n_leaves).total()
+    by_leaf = job.map(_hash_members, finest, leaf_of, model.points.rows, tree.n_leaves, n_rows).total()
     sums = np.zeros(tree.root, np.uint64)
     for path in tree.paths:
         np.add.at(sums, path, by_leaf)
     return sums.tolist()
 
 
-def _hash_members(finest: Ints, leaf_of: Ints, rows: RowIds, n_leaves: int) -> Ints:
+def _hash_members(finest: Ints, leaf_of: Ints, rows: RowIds, n_leaves: int, n_rows: int) -> Ints:
     sums = np.zeros(n_leaves, np.uint64)
-    np.add.at(sums, leaf_of[finest], mix(rows, 0))
+    np.add.at(sums, leaf_of[finest], mix(rows, 0) * (rows < n_rows))
     return sums

@@ -13,7 +13,7 @@ def test_the_larger_side_of_a_split_or_a_merger_keeps_the_id():
     found = succession(overlaps((0, 0, 30), (0, 1, 70), (1, 2, 20), (2, 2, 50), (-1, 3, 40), (2, 3, 1)))
     assert found.predecessor.tolist() == [-1, 0, 2, -1]
     assert [CHANGES[change] for change in found.change] == ["split", "kept", "merged", "new"]
-    assert (found.sources, found.kept_weight) == ([[0], [0], [2, 1], []], 120)
+    assert (found.sources, found.kept_share) == ([[0], [0], [2, 1], []], 120 / 171)
 
 
 def test_a_level_goes_on_where_another_has_come_before_it():
