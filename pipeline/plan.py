@@ -16,6 +16,7 @@ from peakscale.pipeline.methods import Method
 from peakscale.pipeline.options import DEFAULT_NEIGHBORS, Options, Settings
 from peakscale.pipeline.runtime.resources import Resources, current_client
 from peakscale.pipeline.sources.source import Source
+from peakscale.pipeline.stages.graph import count_waves
 from peakscale.pipeline.stages.scan import block_rows, refuse_shape
 from peakscale.pipeline.stages.shard import count_shards, default_shard_rows
 from peakscale.pipeline.storage.store import Store
@@ -59,7 +60,7 @@ def plan_job(source: Source, settings: Settings, method: Method, options: Option
     n_shards = count_shards(n_rows, shard_rows)
     engine = (settings.engine == "auto" and engine_by_shape(n_rows, width)) or settings.engine
     most_asked = None if engine == "kdtree" else choose_effort(n_rows, for_labels=True).shards
-    memory, disk = _bytes_per_row(width, k, n_shards, most_asked or n_shards, method.merges_basins)
+    memory, disk = _bytes_per_row(n_rows, width, k, n_shards, most_asked or n_shards, method.merges_basins)
     return Plan(
         n_rows,
         source.n_features,
@@ -73,16 +74,20 @@ def plan_job(source: Source, settings: Settings, method: Method, options: Option
 
 
 def _bytes_per_row(
-    width: int, k: int, n_shards: int, most_asked: int, merges_basins: bool
+    n_rows: int, width: int, k: int, n_shards: int, most_asked: int, merges_basins: bool
 ) -> tuple[float, float]:
-    """A task's memory and the job's disk, each in the stage where it peaks."""
+    """A task's memory and the job's disk, each in the stage where it peaks. An object store may hold more."""
     point = width * working_dtype(width).itemsize
     held = point + width + 72  # With its index, and the way back to the input.
     # The other shards that a row asks.
     queries = min(0.125 * n_shards**0.7 * min(1, width / 24) ** 1.2, n_shards - 1, most_asked) if k else 0
-    searching = held + 8 * k + queries * (point + 16 + 5.5 * k)
+    waves = min(count_waves(queries * n_rows, n_rows, width), n_shards)
+    searching = held + 8 * k + queries * ((point + 16) / waves + 8 + 5.5 * k)
     writing = held + 8 * k + 100
-    memory, disk = 2.5 * point + 28 * k, max(held + point + 16, searching, writing)
+    memory, disk = (
+        2.5 * point + 28 * k,
+        max(held + (point + 16) * max(1 / 8, min(1, 2 / n_shards)), searching, writing),
+    )
     if merges_basins:
         # With more dimensions, more of a list's entries lead to other basins.
         boundaries = k * min(9, 2 + 0.45 * width)

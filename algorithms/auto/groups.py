@@ -97,15 +97,15 @@ def _pool(groups: Groups, crossed: Crossed, into: Ints, widest: Crossed, pools: 
         widest.flux[to] = max(widest.flux[to], crossed.flux[group])
 
 
-def contract(boundaries: Boundaries, into: Ints, n_pools: int) -> Boundaries:
-    """The boundaries between pools. Those of one pair are summed in the order given."""
+def contract(boundaries: Boundaries, into: Ints | None, n_pools: int) -> Boundaries:
+    """The boundaries between pools, which with no `into` are their ends. A pair's are summed in order."""
     return contract_with_contacts(boundaries, _blank_contacts(0), into, n_pools)[0]
 
 
 def contract_with_contacts(
-    boundaries: Boundaries, contacts: Contacts, into: Ints, n_pools: int
+    boundaries: Boundaries, contacts: Contacts, into: Ints | None, n_pools: int
 ) -> tuple[Boundaries, Contacts]:
-    ends = into[boundaries.ends]
+    ends = boundaries.ends if into is None else into.take(boundaries.ends)
     order = order_by(np.minimum(ends[:, 0], ends[:, 1]), n_pools)
     summed = Boundaries(np.empty_like(ends), *np.zeros((3, len(ends))))
     strongest = _blank_contacts(len(contacts.flux))

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from peakscale.algorithms import lanes
 from peakscale.algorithms.arrays import Array, Floats, Ints, RowIds
 from peakscale.algorithms.auto.basins import order_by
 from peakscale.algorithms.auto.groups import Boundaries, Crossed, Groups, contract, crossed_by, pool
 from peakscale.algorithms.auto.merging import Profiles, choose, profile
 from peakscale.algorithms.kernel import kernel
 from peakscale.algorithms.neighbors.lists import best_offers, distinct
-from peakscale.algorithms.records import concatenated, take_rows
+from peakscale.algorithms.records import take_rows
 
 
 class Borders(NamedTuple):
@@ -109,20 +110,36 @@ def deal_boundaries(ends: Ints, roots: Ints, owners: Ints, keepers: Ints) -> Non
         one, other = ends[boundary, 0], ends[boundary, 1]
         # Always the lower root would swamp the first owners.
         takes_one = (roots[one] < roots[other]) == (roots[one] ^ roots[other]) & 1
-        keepers[boundary] = -1 if roots[one] == roots[other] else owners[one if takes_one else other]
+        keeper = owners[other] + takes_one * (owners[one] - owners[other])  # No branch: it is a coin toss.
+        keepers[boundary] = keeper | -np.int64(roots[one] == roots[other])
 
 
-def join_borders(staying: Boundaries, named_roots: Ints, arrived: Boundaries) -> Borders:
-    """Both are halved. The ends of those that stay are places in `named_roots`; the others' are ids."""
+def join_borders(own: Boundaries, staying: Ints, named_roots: Ints, arrived: Boundaries) -> Borders:
+    """Both are halved. The ends of the shard's own are places in `named_roots`; the others' are ids."""
     named, places = distinct(np.append(named_roots, arrived.ends))
-    staying = staying._replace(ends=places.take(staying.ends))
-    arrived = arrived._replace(ends=places[len(named_roots) :].reshape(-1, 2))
-    halved = concatenated([staying, arrived])
-    del staying, arrived, places
-    summed = contract(widen(halved), np.arange(len(named)), len(named))
-    del halved
+    count, n_arrived = len(staying), len(arrived.ends)
+    both = Boundaries(np.empty((count + n_arrived, 2), np.int32), *np.empty((3, count + n_arrived)))
+    _widen_into(own._replace(ends=own.ends.astype(np.int32, copy=False)), staying, places, both, 0)
+    ends = np.arange(len(named_roots), len(places), dtype=np.int32).reshape(-1, 2)
+    _widen_into(arrived._replace(ends=ends), np.arange(n_arrived), places, both, count)
+    del arrived, places, ends
+    summed = contract(both, None, len(named))
+    del both
     used, ends = distinct(summed.ends)
     return Borders(named[used], halve(summed._replace(ends=ends)))
+
+
+@kernel
+def _widen_into(halved: Boundaries, taken: Ints, places: Ints, wide: Boundaries, first: int) -> None:
+    """In one pass, as these tables are the largest that a job has."""
+    for turn, boundary in enumerate(taken):
+        for side in range(2):
+            wide.ends[first + turn, side] = places[halved.ends[boundary, side]]
+        wide.links[first + turn] = lanes.reinterpret(np.int64(halved.links[boundary]) << 32, np.float64)
+        wide.flux[first + turn] = lanes.reinterpret(np.int64(halved.flux[boundary]) << 32, np.float64)
+        wide.flux_level[first + turn] = lanes.reinterpret(
+            np.int64(halved.flux_level[boundary]) << 32, np.float64
+        )
 
 
 def as_leaves(left: Leftovers) -> tuple[Groups, Boundaries, Ints]:

@@ -65,8 +65,9 @@ def tally_home(
     named, places = distinct(np.append(ends.basins, others.pairs))
     others = others._replace(pairs=places[len(ends.basins) :].reshape(-1, 2))
     nodes = np.flatnonzero(_is_home(own, ends, home))
-    tallies = tally_links(own, ends.density / dimension, places[: len(ends.basins)], len(named), nodes)
-    tallies = concatenated([tallies, others])
+    tallies = tally_links(
+        own, ends.density / dimension, places[: len(ends.basins)], len(named), nodes, others
+    )
     del others
     return named, sum_tallies(tallies, len(named))
 
@@ -90,11 +91,22 @@ def _bridge_tallies(pairs: Ints, gaps: Floats) -> Tallies:
     return tallies
 
 
-def tally_links(own: OwnLinks[Array], levels: Floats, basins: Ints, n_basins: int, nodes: Ints) -> Tallies:
-    """Over `nodes`. `levels` and `basins` are by slot."""
-    tallies = _blank_tallies(len(nodes) * (own.affinities.shape[1] + 1))
+def tally_links(
+    own: OwnLinks[Array],
+    levels: Floats,
+    basins: Ints,
+    n_basins: int,
+    nodes: Ints,
+    more: Tallies | None = None,
+) -> Tallies:
+    """Over `nodes`, and followed by `more`. `levels` and `basins` are by slot."""
+    more = more or _blank_tallies(0)
+    tallies = _blank_tallies(len(nodes) * (own.affinities.shape[1] + 1) + len(more.pairs))
     order = nodes[order_by(basins[nodes], n_basins)]
-    return first_rows(tallies, _tally_links(own, levels, basins, order, np.full(n_basins, -1), tallies))
+    count = _tally_links(own, levels, basins, order, np.full(n_basins, -1), tallies)
+    for field, values in zip(tallies, more, strict=True):
+        field[count : count + len(values)] = values
+    return first_rows(tallies, count + len(more.pairs))
 
 
 @kernel

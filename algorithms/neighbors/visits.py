@@ -6,8 +6,8 @@ from peakscale.algorithms import lanes
 from peakscale.algorithms.arrays import Floats, Ints
 from peakscale.algorithms.byte_product import STRIP
 from peakscale.algorithms.kernel import kernel
-from peakscale.algorithms.lanes import read_only
-from peakscale.algorithms.neighbors.block_kernels import pair_distance
+from peakscale.algorithms.lanes import LANES, read_only
+from peakscale.algorithms.neighbors.block_kernels import LAST_KEY, pair_distance
 
 
 def visit_all(n_cells: int, n_queries: int) -> Ints:
@@ -29,7 +29,7 @@ def without(visits: Ints, homes: Ints) -> Ints:
 def keep_nearest(visits: Ints, points: Floats, centers: Floats, sizes: Ints, budget: float) -> None:
     """Leave each query its nearest cells, up to the one with which they hold `budget` points."""
     if budget < sizes.sum():
-        scratch = np.empty(len(centers), np.int64)
+        scratch = np.empty(len(centers) + LANES, np.int64)
         _keep_nearest(visits, read_only(points), read_only(centers), sizes, budget, scratch)
 
 
@@ -82,13 +82,16 @@ def _keep_nearest(
         for place in range(count):
             distance = pair_distance(points, query, centers, keys[place])
             keys[place] |= np.int64(lanes.reinterpret(distance, np.int32)) << 32
+        lanes.store(keys, count, lanes.splat(np.int64(LAST_KEY)))
         for word in range(len(visits)):
             visits[word, query] = 0
         held, last = 0, -1
         while held < budget:
-            nearest = 2**63 - 1
-            for place in range(count):
-                nearest = min(nearest, keys[place] if keys[place] > last else nearest)
+            least = lanes.splat(np.int64(LAST_KEY))
+            for at in range(0, count, LANES):
+                some = lanes.load(keys, at)
+                least = lanes.minimum(least, lanes.where(some > last, some, least))
+            nearest = lanes.least(least)
             cell, last = nearest & 0xFFFFFFFF, nearest
             visits[cell // STRIP, query] |= 1 << cell % STRIP
             held += sizes[cell]

@@ -162,11 +162,8 @@ def _absorb(
     shard: int,
 ) -> Outgoing:
     groups = rounds.pool_joiners(joiners.read_as(Joiners), starts[shard], len(roots))
-    borders = rounds.join_borders(
-        take_rows(borders.halved, np.flatnonzero(_keepers(borders, named_roots, starts) == shard)),
-        named_roots,
-        arrived.read_as(Boundaries),
-    )
+    staying = np.flatnonzero(_keepers(borders, named_roots, starts) == shard)
+    borders = rounds.join_borders(borders.halved, staying, named_roots, arrived.read_as(Boundaries))
     return _state(groups, borders, roots, starts)
 
 
