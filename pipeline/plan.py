@@ -92,7 +92,7 @@ def _bytes_per_row(
         # With more dimensions, more of a list's entries lead to other basins.
         boundaries = k * min(9, 2 + 0.45 * width)
         memory = max(memory, k * min(80, 16 + 3 * width))
-        disk = max(disk, held + 12 * k + 25 + boundaries * (1 + 0.9 * min(queries, 3)))
+        disk = max(disk, held + 8 * k + 35 + boundaries * (1 + 0.9 * min(queries, 3)))
     if k:  # The busiest of many shards has a larger border, and is sent more.
         memory *= max(0.85, 0.6 * n_shards**0.2)
     return memory, disk

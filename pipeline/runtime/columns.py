@@ -14,6 +14,8 @@ from peakscale.algorithms.arrays import Array
 from peakscale.algorithms.records import Record
 from peakscale.pipeline.storage.store import Stored
 
+OWN_FILE_BYTES = 1 << 20  # A larger entry of a dict has a file of its own, and so can go before the others.
+
 
 def is_record(value: Any) -> bool:
     """Whether it is a named tuple. Those pass through steps as dicts do, field by field."""
@@ -170,6 +172,16 @@ class Spent(Column):
         parts = [map_items(methodcaller("part", index), spent) for index in range(len(columns[0]))]
         hold = next((column.hold for column in columns if column.hold.pinned[0]), columns[0].hold)
         super().__init__(parts, "+".join(column.key for column in columns), hold)
+
+    def spent_part(self, index: int) -> Any:
+        return self.part(index)
+
+
+class SpentAlone(Spent):
+    """A last use of one of a step's results, while the others live on."""
+
+    def spent_part(self, index: int) -> Any:
+        return self.part(index) if self.part(index).nbytes > OWN_FILE_BYTES else None
 
 
 def _concatenate(parts: list[Any]) -> Any:

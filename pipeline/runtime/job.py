@@ -190,7 +190,8 @@ def _files(parts: list[Any]) -> list[str]:
 
 
 def _spent_by(arguments: tuple[Any, ...], index: int) -> set[str]:
-    parts = [a.part(index) for a in arguments if isinstance(a, Spent) and not a.hold.pinned[0]]
+    last_uses = [item for argument in arguments for item in items_in(argument) if isinstance(item, Spent)]
+    parts = [column.spent_part(index) for column in last_uses if not column.hold.pinned[0]]
     return set(_files(parts)).union(*(a.spent_by(index) for a in arguments if isinstance(a, Shuffle)))
 
 

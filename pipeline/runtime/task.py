@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from peakscale.pipeline.runtime.columns import is_record, items_in, load, map_items
+from peakscale.pipeline.runtime.columns import OWN_FILE_BYTES, is_record, items_in, load, map_items
 from peakscale.pipeline.runtime.shuffle import Outgoing, Relays, post
 from peakscale.pipeline.storage.filesystems import NO_ROOM, DiskFullError
 from peakscale.pipeline.storage.store import ArrayWriter, Store, array_writer
 
 INLINE_BYTES = 8192  # Smaller results travel in the receipt, and cost no file.
-OWN_FILE_BYTES = 1 << 20  # A larger entry of a dict has a file of its own, and so can go before the others.
 
 Receipt = list[dict[str, Any]]  # Per output part: its "value" and, if it sent any, its "outgoing".
 

@@ -32,7 +32,7 @@ from peakscale.pipeline.stages.shard import Points
 RECALL_SAMPLE = 100
 # Lists for other shards are mostly padding, so only this many entries exist at once.
 ANSWER_ENTRIES = 1 << 22
-WAVE_SHARE, WAVE_BYTES = 1 / 8, 1 << 30  # A wave of queries has that share of the nodes, or else this size.
+WAVE_SHARE, WAVE_BYTES = 1 / 12, 1 << 30  # A wave of queries has that share of the nodes, or else this size.
 
 
 @dataclass

@@ -25,7 +25,7 @@ from peakscale.algorithms.neighbors.lists import Lists, distinct, node_ids
 from peakscale.algorithms.neighbors.parents import Parents
 from peakscale.algorithms.neighbors.pointers import Walk
 from peakscale.pipeline.methods.auto.coarsen import State, Tables, first_state
-from peakscale.pipeline.runtime.columns import Column, totals
+from peakscale.pipeline.runtime.columns import Column, SpentAlone, totals
 from peakscale.pipeline.runtime.job import Outgoing
 from peakscale.pipeline.runtime.shuffle import Received
 from peakscale.pipeline.stages.dataset import Dataset
@@ -105,15 +105,19 @@ def find_basins(data: Dataset, links: Links) -> Basins:
 
 
 def tabulate(data: Dataset, found: Basins) -> Tables:
-    """The table of each shard's basins, and of the boundaries that their links cross."""
+    """The table of each shard's basins, and of the boundaries that their links cross.
+
+    The affinities are used up.
+    """
     job, points, graph, climbed = data.job, data.points, found.graph, found.climbed
     starts = starts_of(climbed.peaks.node.sizes())
     own = OwnLinks(graph.neighbors, climbed.affinities, points.weights)
     ends = data.around(graph, LinkEnds(found.density, found.of_node))
-    shard = (own, ends, found.dimension, starts, points.shard_numbers)
+    shard = (ends, found.dimension, starts, points.shard_numbers)
     bridges = Bridges(data.lookup(found.of_node, climbed.bridges.to), climbed.bridges.gap)
-    _, strays = job.send(_send_strays, *shard)
-    state, requests = job.send(_open, *shard, strays, bridges, climbed.peaks, found.k)
+    _, strays = job.send(_send_strays, own, *shard)
+    own = own._replace(affinities=SpentAlone(own.affinities))
+    state, requests = job.send(_open, own, *shard, strays, bridges, climbed.peaks, found.k)
     return Tables(state.split(State), requests)
 
 
