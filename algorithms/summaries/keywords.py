@@ -18,9 +18,9 @@ SAMPLE_CHARACTERS = 1_000_000
 MOST_SAMPLE_CHARACTERS = 8_000_000  # With very many leaves, only the start of each text is sampled.
 LEAST_LEAF_SAMPLE = 20
 SIBLING_SHARE = 0.1  # Of the comparison. Against siblings alone, a name would lose the subject they share.
-REPEAT_WORTH = 0.3  # Of a row that a better keyword has already covered.
+REPEAT_WORTH = 0.15  # Of a row that a better keyword has already covered.
 PAIR_WORTH = 1.05  # A pair says more than either of its words.
-BROAD_SHARE = 0.1  # A term that so many of the other rows hold is worth half.
+BROAD_SHARE = 0.085  # A term that so many of the other rows hold is worth half.
 LEAST_LIFT = 2.0  # How many times commoner in the cluster than elsewhere a keyword is.
 PAIRED_LIFT = 3.0  # And each word of a pair, or else "my card" and "is wrong" would be keywords.
 
