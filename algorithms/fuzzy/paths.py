@@ -46,6 +46,14 @@ def _join(one: float, other: float) -> float:
     return high + math.log1p(math.exp(low - high) * -math.expm1(-low))
 
 
+@inner_kernel
+def _least_join(one: float, other: float) -> float:
+    """A bound just under `_join`, which takes a tenth of its time and rules out most offers."""
+    high, low = max(one, other), min(one, other)
+    share = max(1 + (low - high) / 8, 0.0) ** 8 * low
+    return high + 1.99 * share / (2 + 2 * low + share)
+
+
 def join(one: Floats, other: Floats) -> Floats:
     """The span of two finite paths end to end."""
     high, low = np.maximum(one, other), np.minimum(one, other)
@@ -126,7 +134,7 @@ def _relax(
         _drop_top(heap, keys, places, size)
         for edge in range(edges.starts[node], edges.starts[node + 1]):
             end = edges.ends[edge]
-            if spans[end] < max(span, edges.spans[edge]):
+            if spans[end] < span or spans[end] < _least_join(span, edges.spans[edge]):
                 continue
             offer = _join(span, edges.spans[edge])
             ties += offer == spans[end] and sources[node] > sources[end]
