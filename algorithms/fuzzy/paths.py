@@ -18,12 +18,25 @@ NO_SOURCE = np.iinfo(np.int32).max
 SHORTEST_EDGE = 1e-37  # Distinct nodes can be closer than a float32 distance shows.
 
 
-class Edges(NamedTuple):
-    """Undirected edges by node: those of node i are at `starts[i]:starts[i + 1]`."""
+class Mentions(NamedTuple, Generic[Held]):
+    """Where the lists name each slot: at `entries[starts[i]:starts[i + 1]]` of the lists laid end to end."""
 
-    starts: Ints
-    ends: Ints
-    spans: Floats
+    starts: Held
+    entries: Held
+
+
+class Edges(NamedTuple):
+    """Each entry of the first nodes' lists, which -1 pads, in both directions.
+
+    Only the mentions take long to find, so a search that comes in rounds keeps those, and not every edge.
+    """
+
+    neighbors: Ints
+    lengths: Floats
+    k: int  # How much of each list counts.
+    rate: float  # An edge's span over its length.
+    mentions: Mentions[Array]
+    shortest: float = SHORTEST_EDGE
 
 
 class Reached(NamedTuple, Generic[Held]):
@@ -61,38 +74,47 @@ def join(one: Floats, other: Floats) -> Floats:
 
 
 @kernel
-def _link(neighbors: Ints, distances: Floats, rate: float, cursors: Ints, ends: Ints, spans: Floats) -> None:
-    """With empty `ends`, only count."""
-    for node in range(neighbors.shape[0]):
-        for place in range(neighbors.shape[1]):
+def _mention(neighbors: Ints, k: int, cursors: Ints, entries: Ints) -> None:
+    """With no room for entries, only count."""
+    for node in range(len(neighbors)):
+        for place in range(k):
             other = neighbors[node, place]
-            if other < 0:
-                continue
-            if len(ends):
-                span = rate * max(np.float64(distances[node, place]), SHORTEST_EDGE)
-                ends[cursors[node]], ends[cursors[other]] = other, node
-                spans[cursors[node]] = spans[cursors[other]] = span
-            cursors[node] += 1
-            cursors[other] += 1
+            if other >= 0:
+                if len(entries):
+                    entries[cursors[other]] = node * neighbors.shape[1] + place
+                cursors[other] += 1
 
 
-def edges_of_lists(neighbors: Ints, distances: Floats, rate: float, n_nodes: int) -> Edges:
-    """Each entry of the first nodes' lists, which -1 pads, in both directions."""
-    lists = read_only(neighbors, np.int32), read_only(distances, np.float32), float(rate)
-    starts = np.zeros(n_nodes + 1, np.int64)
-    _link(*lists, starts[1:], np.empty(0, np.int32), np.empty(0))
+def find_mentions(neighbors: Ints, k: int, n_slots: int) -> Mentions[Array]:
+    lists, starts = read_only(neighbors, np.int32), np.zeros(n_slots + 1, np.int64)
+    kind = np.int32 if lists.size < 2**31 else np.int64
+    _mention(lists, k, starts[1:], np.empty(0, kind))
     np.cumsum(starts, out=starts)
-    edges = Edges(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1]))
-    _link(*lists, starts.copy(), edges.ends, edges.spans)
-    return edges
+    entries = np.empty(starts[-1], kind)
+    _mention(lists, k, starts.copy(), entries)
+    return Mentions(starts, entries)
+
+
+def edges_of_lists(
+    neighbors: Ints, distances: Floats, k: int, rate: float, mentions: Mentions[Array]
+) -> Edges:
+    return Edges(
+        read_only(neighbors, np.int32),
+        read_only(distances),
+        k,
+        float(rate),
+        Mentions(*map(read_only, mentions)),
+    )
 
 
 def edges_of_matrix(spans: Floats) -> Edges:
     """An infinite span is no edge. Of a pair's two entries the lesser counts."""
     spans = np.minimum(spans, spans.T)
-    present = np.isfinite(spans)
-    starts = np.append(0, np.cumsum(present.sum(axis=1)))
-    return Edges(starts, np.nonzero(present)[1].astype(np.int32), spans[present])
+    k = int((spans < np.inf).sum(axis=1).max())
+    neighbors = np.argsort(spans == np.inf, axis=1, kind="stable")[:, :k]
+    spans = np.take_along_axis(spans, neighbors, axis=1)
+    none = Mentions(np.zeros(len(spans) + 1, np.int64), np.empty(0, np.int32))  # Both ends list each edge.
+    return edges_of_lists(np.where(spans < np.inf, neighbors, -1), spans, k, 1, none)._replace(shortest=0.0)
 
 
 @inner_kernel
@@ -125,6 +147,8 @@ def _relax(
     edges: Edges, active: Ints, spans: Floats, sources: Ints, heap: Ints, keys: Floats, places: Ints
 ) -> int:
     size = ties = 0
+    (starts, entries), width = edges.mentions, edges.neighbors.shape[1]
+    listed, lengths = edges.neighbors.reshape(-1), edges.lengths.reshape(-1)
     for node in active:
         _raise(heap, keys, places, size, node, spans[node])
         size += 1
@@ -132,11 +156,18 @@ def _relax(
         node, span = heap[0], keys[0]
         size -= 1
         _drop_top(heap, keys, places, size)
-        for edge in range(edges.starts[node], edges.starts[node + 1]):
-            end = edges.ends[edge]
-            if spans[end] < span or spans[end] < _least_join(span, edges.spans[edge]):
+        n_listed, first = edges.k if node < len(edges.neighbors) else 0, starts[node]
+        while n_listed and listed[node * width + n_listed - 1] < 0:
+            n_listed -= 1
+        for edge in range(n_listed + starts[node + 1] - first):
+            entry = node * width + edge if edge < n_listed else entries[first + edge - n_listed]
+            end = listed[entry] if edge < n_listed else entry // width
+            if spans[end] < span:
                 continue
-            offer = _join(span, edges.spans[edge])
+            step = edges.rate * max(np.float64(lengths[entry]), edges.shortest)
+            if spans[end] < _least_join(span, step):
+                continue
+            offer = _join(span, step)
             ties += offer == spans[end] and sources[node] > sources[end]
             if offer < spans[end] or (offer == spans[end] and sources[node] < sources[end]):
                 spans[end], sources[end] = offer, sources[node]
@@ -161,7 +192,7 @@ def nearest_sources(edges: Edges, nodes: Ints) -> tuple[Floats, Ints]:
 
     Past a long edge, the spans to all of them round to one number. The search still finds the right one.
     """
-    spans = np.full(len(edges.starts) - 1, np.inf)
+    spans = np.full(len(edges.mentions.starts) - 1, np.inf)
     sources = np.full(len(spans), NO_SOURCE, np.int32)
     spans[nodes], sources[nodes] = 0, np.arange(len(nodes))
     relax(edges, nodes, spans, sources)
@@ -169,7 +200,9 @@ def nearest_sources(edges: Edges, nodes: Ints) -> tuple[Floats, Ints]:
 
 
 def all_pairs(edges: Edges) -> Floats:
-    spans = np.array([nearest_sources(edges, node)[0] for node in np.arange(len(edges.starts) - 1)[:, None]])
+    spans = np.array(
+        [nearest_sources(edges, node)[0] for node in np.arange(len(edges.mentions.starts) - 1)[:, None]]
+    )
     return np.minimum(spans, spans.T)
 
 

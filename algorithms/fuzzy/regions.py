@@ -8,11 +8,10 @@ from peakscale.algorithms.arrays import Array, Bools, Floats, Ints, RowIds
 from peakscale.algorithms.fuzzy.cmeans import rank_centers
 from peakscale.algorithms.fuzzy.paths import (
     NO_SOURCE,
+    Edges,
     Reached,
-    edges_of_lists,
     relax,
 )
-from peakscale.algorithms.neighbors.lists import Lists
 
 
 class News(NamedTuple):
@@ -33,17 +32,16 @@ def plant(rows: RowIds, ghosts: RowIds, first_node: int, nodes: RowIds) -> Reach
 
 
 def search_shard(
-    state: Reached[Array], news: News | None, lists: Lists[Array], k: int, rate: float, first_node: int
+    state: Reached[Array], news: News | None, edges: Edges, ghosts: RowIds, first_node: int
 ) -> tuple[Reached[Array], Bools, int]:
     """The new state, the slots that other shards should hear of, and the ties that `relax` met."""
-    spans, sources, n_own = state.span.copy(), state.source.copy(), len(lists.neighbors)
+    spans, sources, n_own = state.span.copy(), state.source.copy(), len(edges.neighbors)
     if news is None:
         active = np.flatnonzero(sources != NO_SOURCE)
     else:
-        active = _take_news(news, lists.ghosts, first_node, spans, sources)
+        active = _take_news(news, ghosts, first_node, spans, sources)
     heard_spans, heard_sources, ties = spans.copy(), sources.copy(), 0
     if len(active):
-        edges = edges_of_lists(lists.neighbors[:, :k], lists.distances[:, :k], rate, len(spans))
         ties = relax(edges, active, spans, sources)
     changed: Bools = (spans != heard_spans) | (sources != heard_sources)
     # An owner passes on what it hears. No one repeats to an owner what it said itself.

@@ -35,7 +35,7 @@ from peakscale.algorithms.fuzzy.paths import (
 from peakscale.algorithms.fuzzy.silhouette import pair_distances
 from peakscale.pipeline.methods.evidence import Groups, as_noise, find_groups, find_strays, weightless
 from peakscale.pipeline.methods.fuzzy.options import AmmfDsdOptions
-from peakscale.pipeline.methods.fuzzy.paths import PathSearch
+from peakscale.pipeline.methods.fuzzy.paths import PathSearch, mentions_in
 from peakscale.pipeline.runtime.columns import Column
 from peakscale.pipeline.stages.dataset import Clustering, Dataset
 from peakscale.pipeline.stages.graph import Graph
@@ -73,8 +73,9 @@ def fit(data: Dataset, options: AmmfDsdOptions) -> Clustering:
         k_max = options.n_clusters or affinity_count(landmarks.distances, data.seed)
         counts = plan_counts(landmarks, options.n_clusters, k_max, options.count_search != "bounded")
         settle = partial(best_medoids, search=counts, **loop)
+    mentions = mentions_in(data, graph, options.n_neighbors)
     attempts = (
-        _attempt(PathSearch(data, graph, options.n_neighbors, rate), landmarks, settle)
+        _attempt(PathSearch(data, graph, options.n_neighbors, mentions, rate), landmarks, settle)
         for rate in _rates(data, graph, landmarks, options)
     )
     best = max(attempts, key=lambda attempt: attempt.found.merit)

@@ -7,11 +7,14 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Array, Floats, RowIds
+from peakscale.algorithms.arrays import Array, Floats, Ints, RowIds
 from peakscale.algorithms.fuzzy.paths import (
     Crossings,
+    Mentions,
     Reached,
     crossings,
+    edges_of_lists,
+    find_mentions,
     shortest_crossings,
 )
 from peakscale.algorithms.fuzzy.regions import (
@@ -46,6 +49,7 @@ class PathSearch:
     data: Dataset
     graph: Graph
     k: int
+    mentions: Mentions[Column]
     rate: float
 
     def spread(self, given: Reached[Column]) -> Reached[Column]:
@@ -76,7 +80,7 @@ class PathSearch:
 
     def _rounds(self, state: Reached[Column]) -> tuple[Reached[Column], int]:
         points, graph = self.data.points, self.graph
-        shard = (graph.lists, self.k, self.rate, graph.subscriptions, points.first_nodes)
+        shard = (graph.lists, self.k, self.mentions, self.rate, graph.subscriptions, points.first_nodes)
         news, ties = None, 0
         while True:
             done, news = self.data.job.send(_search, state, news, *shard, points.starts)
@@ -86,18 +90,28 @@ class PathSearch:
                 return state, ties
 
 
+def mentions_in(data: Dataset, graph: Graph, k: int) -> Mentions[Column]:
+    return data.job.map(_mention, graph.neighbors, graph.ghosts, k).split(Mentions)
+
+
+def _mention(neighbors: Ints, ghosts: RowIds, k: int) -> Mentions[Array]:
+    return find_mentions(neighbors, k, len(neighbors) + len(ghosts))
+
+
 def _search(
     state: Reached[Array],
     received: Received | None,
     lists: Lists[Array],
     k: int,
+    mentions: Mentions[Array],
     rate: float,
     subscriptions: Subscriptions[Array],
     first_node: int,
     starts: RowIds,
 ) -> Outgoing:
     heard = None if received is None else received.read_as(News)
-    state, changed, ties = search_shard(state, heard, lists, k, rate, first_node)
+    edges = edges_of_lists(lists.neighbors, lists.distances, k, rate, mentions)
+    state, changed, ties = search_shard(state, heard, edges, lists.ghosts, first_node)
     n_own = len(lists.neighbors)
     subscribed, outside = changed[subscriptions.node], np.flatnonzero(changed[n_own:])
     own, ghosts = subscriptions.node[subscribed].astype(np.int64), lists.ghosts[outside]

@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.spatial.distance import cdist
 
 from peakscale.algorithms.fuzzy.paths import all_pairs, edges_of_matrix, nearest_sources
-from peakscale.pipeline.methods.fuzzy.paths import PathSearch
+from peakscale.pipeline.methods.fuzzy.paths import PathSearch, mentions_in
 
 K = 6
 
@@ -16,7 +16,9 @@ def regions_by_row(points, source_rows, rate, shard_rows):
     """Each row's span and source, and the spans between regions. `rate` is in the input's units."""
     data = dataset(points, shard_rows=shard_rows)
     nodes = np.argsort(data.points.rows.gather())
-    search = PathSearch(data, data.graph(K), K, rate * data.points.space.unit)
+    search = PathSearch(
+        data, data.graph(K), K, mentions_in(data, data.graph(K), K), rate * data.points.space.unit
+    )
     state = search.regions(nodes[source_rows], data.points.coordinates.gather()[nodes[source_rows]])
     sizes = data.points.rows.sizes()
     spans, sources = (
