@@ -155,6 +155,7 @@ def main() -> None:
     parser.add_argument("--tools", nargs="+", choices=TOOLS, help="by default, those that suit each case")
     parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
     parser.add_argument("--limit", type=float, default=900, help="seconds before a fit is stopped")
+    parser.add_argument("--enough", type=float, default=np.inf, help="stop a peer at this ratio to our time")
     arguments = parser.parse_args()
     print("| Data | Tool | Seconds | Ratio | Peak GB | Clusters | ARI or recall |\n" + "|---" * 7 + "|")
     drawn = [f"{family}:{rows}x{WIDTHS[family]}" for family in arguments.families for rows in arguments.rows]
@@ -163,6 +164,7 @@ def main() -> None:
         for tool in sorted(arguments.tools or tools_for(case), key=TOOLS.index):
             ours = None if tool == "knn_graph" else ours
             limit = limit if tool == "fast_hdbscan" else arguments.limit
+            limit = min(limit, arguments.enough * (ours or np.inf))
             result = in_own_process(tool, case, arguments.data, limit)
             if result is None:
                 print(

@@ -11,6 +11,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from peakscale.algorithms.arrays import Array, Arrays, Floats, Ints, RowIds
+from peakscale.algorithms.auto.assignment import voted_places
 from peakscale.algorithms.geometry.copies import CopyScale
 from peakscale.algorithms.geometry.space import Space
 from peakscale.algorithms.neighbors.effort import MEDIUM_ROWS
@@ -45,9 +46,17 @@ class _Slots(NamedTuple, Generic[Held]):
     weights: Held
 
 
+class _Inherited(NamedTuple, Generic[Held]):
+    """The columns that need not be the nearest node's."""
+
+    cluster: Held
+    finest: Held
+    first_row: Held
+
+
 class _Compared(NamedTuple, Generic[Held]):
     original: Held  # Per node: the id of the new node that it nearly repeats, or -1.
-    first_row: Held  # Its own, or that of the fitted node that it repeats.
+    columns: _Inherited[Held]
     n_crowded: Held
 
 
@@ -98,13 +107,13 @@ def _label(job: Job, model: Model, blocks: Blocks) -> Column | None:
         )
         if compared.n_crowded.total():
             return None
-        columns = {name: found[name] for name in model.clustering.columns} | {"first_row": compared.first_row}
+        columns = {name: found[name] for name in model.clustering.columns} | compared.columns._asdict()
         columns = lookup_all(job, nodes.starts, columns, new.follow(compared.original))
         return unfold(job, nodes.origin, columns, blocks.guests and label_blocks(job, model, blocks.guests))
 
 
 def _look_around(points: Floats, fitted: FittedRows, space: Space) -> Arrays:
-    labels, lists = nearest_fitted(points, fitted, DEFAULT_NEIGHBORS, ["weight", "first_row"])
+    labels, lists = nearest_fitted(points, fitted, DEFAULT_NEIGHBORS, ["weight", *_Inherited._fields])
     gaps = lists["distance"][:, 0]
     # The nearest is as dense and comes first, so it is the nearest denser row.
     labels["delta"] = np.where(gaps > 0, space.to_metric(gaps), labels["delta"]).astype(labels["delta"].dtype)
@@ -133,7 +142,11 @@ def _compare(
     places, nodes = find_originals(rows[:count], distances, listed, firsts, scale), np.arange(count)
     originals = np.where(places < k, -1, lists.neighbors[nodes, places % k])
     first_rows: RowIds = np.where(places < 0, rows[:count], firsts[nodes, places])
-    return _Compared(node_ids(originals, lists.ghosts, first_node, count), first_rows, crowded.sum())
+    # As at the end of a fit, a node joins the cluster that it is linked to most. A copy has no say.
+    voted = voted_places(found["near_distance"], found["near_cluster"])
+    voted = np.where((places >= 0) & (places < k), places, voted)
+    columns = _Inherited(found["near_cluster"][nodes, voted], found["near_finest"][nodes, voted], first_rows)
+    return _Compared(node_ids(originals, lists.ghosts, first_node, count), columns, crowded.sum())
 
 
 def _count(labels: Arrays, weights: Floats | None, n_finest: int, n_clusters: int) -> Floats:

@@ -40,6 +40,14 @@ def reassign(lists: Ints, distances: Floats, uphill: RowIds, leaves: Ints, clust
     return voted
 
 
+def voted_places(distances: Floats, clusters: Ints) -> Ints:
+    """For nodes that have no cluster yet: the place in each list of the nearest of its most linked one."""
+    count, k = clusters.shape
+    entries = np.arange(count * k, dtype=np.int32).reshape(count, k)
+    lists, leaves = np.where(distances < np.inf, entries + count, -1), np.append(entries[:, 0], entries)
+    return reassign(lists, distances, np.zeros(count, np.int32), leaves, clusters.ravel(), k) % k
+
+
 @kernel
 def _reassign(
     lists: Ints, distances: Floats, uphill: RowIds, leaves: Ints, labels: Ints, votes: Floats, voted: Ints

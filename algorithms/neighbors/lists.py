@@ -4,6 +4,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
+from peakscale.algorithms import lanes
 from peakscale.algorithms.arrays import Array, Floats, Ints, RowIds
 from peakscale.algorithms.geometry.dimension import LEAST_DISTANCE
 from peakscale.algorithms.kernel import kernel
@@ -94,8 +95,14 @@ def insert_offers(
     """Put each offer in its target's list, by distance and then by row. `rows` is indexed like the lists."""
     last = neighbors.shape[1] - 1
     for offer in range(len(targets)):
-        target, distance, row = targets[offer], offered_distances[offer], rows[offers[offer]]
-        place = last + 1
+        ahead = targets[min(offer + 8, len(targets) - 1)] * (last + 1)
+        for end in (ahead, ahead + last):
+            lanes.prefetch(distances, end)
+            lanes.prefetch(neighbors, end)
+        target, distance = targets[offer], offered_distances[offer]
+        if distance > distances[target, last]:
+            continue
+        place, row = last + 1, rows[offers[offer]]
         for held_at in range(last + 1):  # Both of a pair may have found the other.
             if distances[target, held_at] == distance and rows[neighbors[target, held_at]] == row:
                 place = -1

@@ -50,7 +50,7 @@ def find_groups(data: Dataset, n_neighbors: int | None = None, count: int | None
         # Evenly spaced rows have no chance gaps for long lists to span, and no chance valleys to doubt.
         groups = _cut(data, short or k, count)
         if short and not count and len(groups.peaks) == 1:
-            grown = data.remember(f"auto-tree-{short}", lambda: default_method.grow_tree(data, short))
+            grown = default_method.tree_of(data, short)
             if (grown.tree.depth[:1] > 0).any():
                 return _cut(data, short, 2)
         return groups

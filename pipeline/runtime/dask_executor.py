@@ -93,7 +93,8 @@ class DaskExecutor:
                     raise self._explained(outcome)
                 futures.pop(index).release()  # Or Dask would compute it again when its worker dies.
                 yield from zip((task.index for task in bundles[index]), outcome, strict=True)
-            is_quick = (time.monotonic() - started) * self._threads / len(tasks) < QUICK_SECONDS
+            at_once = min(self._threads or len(tasks), len(tasks))
+            is_quick = (time.monotonic() - started) * at_once / len(tasks) < QUICK_SECONDS
             (self._quick.add if is_quick else self._quick.discard)(tasks[0].function)
         finally:
             with suppress(RuntimeError):  # The client's loop may have closed.

@@ -7,6 +7,7 @@ from sklearn.neighbors import NearestNeighbors
 
 import peakscale
 from peakscale import updating
+from peakscale.algorithms.auto.assignment import voted_places
 from peakscale.pipeline import waiting
 
 SIZES = [1500, 1490, 1000, 700]
@@ -121,6 +122,12 @@ def test_waiting_rows_name_the_rows_that_they_repeat(run, tmp_path):
     assert originals == [None] * len(NEW) + [7, 9, len(OLD) + 3, len(OLD) + 4, len(OLD) + 4]
     again = later.update(write(tmp_path / "again.parquet", NEW[[5]], NEW_KINDS[[5]]), tmp_path / "again")
     assert again.read_labels("duplicate_of")["duplicate_of"].to_pylist()[-1] == len(OLD) + 5
+
+
+def test_a_row_joins_the_cluster_that_it_is_linked_to_most():
+    distances = np.array([[1, 1.1, 1.2, 1.3], [1, 3, 3, np.inf], [1, 1, 1, 1]], np.float32)
+    clusters = np.array([[5, 2, 2, 7], [5, 2, 7, 2], [3, 3, 3, 3]], np.int32)
+    assert voted_places(distances, clusters).tolist() == [1, 0, 0]
 
 
 def test_a_recut_and_the_graph_take_in_the_waiting_rows(run, tmp_path):

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from formats.make import N_ROWS, RUNS, centers, rows
+from formats.make import N_ROWS, RUNS, centers, rows, table
+from matplotlib.figure import Figure
 from samples import write_table
 
 import peakscale
@@ -14,7 +15,7 @@ from peakscale.pipeline.results import migrations, schema
 from peakscale.pipeline.results.rundir import FORMAT_VERSION
 
 HERE = Path(__file__).parent
-RELEASED = (1,)  # A format gets its samples when it is released, and until then may change.
+RELEASED = (1, 2)  # A format gets its samples when it is released, and until then may change.
 
 
 def test_every_earlier_format_has_its_samples_and_its_migration():
@@ -42,7 +43,7 @@ def assert_opens_whole(run, name, tmp_path):
     np.testing.assert_array_equal(run.estimator.cluster_sizes_, run.clusters["size"])
     predicted = run.predict(centers(n_features, options.get("metric")))
     np.testing.assert_array_equal(predicted[labels["label"].to_numpy()], labels["cluster"])
-    assert run.plot.map().collections
+    assert run.plot.map(ax=Figure().subplots()).collections
     assert run.recut(tmp_path / "two", n_clusters=2).summary["n_clusters"] == 2
     for method in ("dpc", "auto"):
         assert run.recut(tmp_path / method, method=method, n_clusters=4).score("label")["ari"] == 1
@@ -53,7 +54,9 @@ def contents(folder):
 
 
 @pytest.mark.parametrize(
-    "stored", sorted(HERE.glob("v*/*")), ids=lambda path: f"{path.parent.name}-{path.name}"
+    "stored",
+    [HERE / f"v{version}" / name for version in RELEASED for name in RUNS],
+    ids=lambda path: f"{path.parent.name}-{path.name}",
 )
 def test_a_stored_run_opens_whole_and_unchanged(stored, tmp_path):
     copy = shutil.copytree(stored, tmp_path / "run")
@@ -61,6 +64,26 @@ def test_a_stored_run_opens_whole_and_unchanged(stored, tmp_path):
     run = peakscale.open_run(copy)
     assert run.read_labels().equals(pq.read_table(stored / "labels"))
     assert_opens_whole(run, stored.name, tmp_path)
+    assert contents(copy) == before
+
+
+@pytest.mark.parametrize("version", RELEASED[1:])
+def test_a_stored_update_of_a_weighted_table_opens_whole(version, tmp_path):
+    copy = shutil.copytree(HERE / f"v{version}" / "updated", tmp_path / "run")
+    before, run = contents(copy), peakscale.open_run(copy)
+    labels, more = run.labels.compute(), table(100, 2)
+    assert run.summary["n_waiting_rows"] == 6 and run.score("label")["ari"] == 1
+    np.testing.assert_array_equal(run.estimator.labels_, labels["cluster"])
+    np.testing.assert_array_equal(
+        run.estimator.cluster_sizes_, labels.groupby("cluster")["weight"].sum()[run.changes["cluster"]]
+    )
+    ids = labels.groupby("label")["cluster"].first().to_numpy()[more["label"].to_numpy()]
+    predicted = run.predict(more, tmp_path / "predicted", invalid_rows="impute")
+    np.testing.assert_array_equal(predicted.read_labels()["cluster"], ids)
+    later = run.update(more, tmp_path / "later")
+    np.testing.assert_array_equal(later.read_labels()["cluster"], np.append(labels["cluster"], ids))
+    assert later.clusters.set_index("cluster")["name"][0] == "Mine"
+    assert run.recut(tmp_path / "again").score("label")["ari"] == 1
     assert contents(copy) == before
 
 

@@ -18,12 +18,16 @@ from peakscale.pipeline.stages.exchange import lookup
 
 def fit(data: Dataset, options: AutoOptions) -> Clustering:
     """Grow the tree of clusters once, cut it where links and positions agree, and let the borders vote."""
-    grown = data.remember(f"auto-tree-{options.n_neighbors}", lambda: grow_tree(data, options.n_neighbors))
+    grown = tree_of(data, options.n_neighbors)
     wanted = options.n_clusters, options.min_cluster_size, MAX_CLUSTERS, options.level
     cut = choose_cut(grown.tree, grown.links, grown.positions, *wanted)
     graph = data.graph(max(grown.k, options.n_neighbors))
     labelled = label_nodes(data, graph, grown, cut, options.min_cluster_size)
     return describe(data, graph, grown, cut, labelled)
+
+
+def tree_of(data: Dataset, n_neighbors: int) -> Grown:
+    return data.remember(f"auto-tree-{n_neighbors}", lambda: grow_tree(data, n_neighbors))
 
 
 def grow_tree(data: Dataset, n_neighbors: int) -> Grown:

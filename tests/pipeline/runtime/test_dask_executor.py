@@ -72,6 +72,21 @@ def test_many_tasks_share_a_few_small_messages(cluster, tmp_path, monkeypatch):
     assert 1 < len(lots) < sum(map(len, lots)) < 50
 
 
+@pytest.mark.parametrize(("quick_seconds", "bundles"), [(1e9, 1), (0, 5)])
+def test_tasks_that_were_quick_go_together_next_time(quick_seconds, bundles, cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(dask_executor, "QUICK_SECONDS", quick_seconds)
+    cluster.scale(1)
+    cluster.client.wait_for_workers(1)
+    lots, submit = [], cluster.client.map
+    monkeypatch.setattr(
+        cluster.client, "map", lambda run, lot, **how: lots.append(lot) or submit(run, lot, **how)
+    )
+    job = job_on(DaskExecutor(cluster.client), tmp_path)
+    for _ in range(2):
+        assert job.map(abs, Each(range(5))).gather().tolist() == list(range(5))
+    assert list(map(len, lots)) == [5, bundles]
+
+
 def test_workers_that_have_all_paused_are_named(cluster, tmp_path):
     cluster.scale(1)
     cluster.client.wait_for_workers(1)

@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 from peakscale.pipeline.runtime import shuffle
-from peakscale.pipeline.runtime.columns import Each, Spent
+from peakscale.pipeline.runtime.columns import Each, Spent, SpentAlone
 from peakscale.pipeline.runtime.executor import ThreadExecutor
 from peakscale.pipeline.runtime.job import Fused, Job, Outgoing
 from peakscale.pipeline.storage.store import Store
@@ -110,3 +110,40 @@ def test_a_rerun_repeats_only_what_was_missing(tmp_path):
     np.testing.assert_array_equal(
         column.gather(), np.concatenate([long_array(number) for number in range(4)])
     )
+
+
+def spread_once(sender):
+    return Outgoing(np.arange(800) // 100, np.arange(800.0) + sender, once=True)
+
+
+def test_records_that_are_read_once_go_box_by_box_and_a_rerun_has_the_rest(tmp_path, monkeypatch):
+    monkeypatch.setattr(shuffle, "WRITE_BYTES", 1200)  # A box and a half.
+    failing = {4}
+
+    def add_up(received, box):
+        if box in failing:
+            raise ZeroDivisionError
+        return received.read()["value"].sum()
+
+    def run():
+        job = Job(store=Store.at(tmp_path))
+        return job.map(add_up, job.send(spread_once, Each(range(3)), boxes=8)[1], Each(range(8))).gather()
+
+    with pytest.raises(ZeroDivisionError):
+        run()
+    assert len(list(tmp_path.glob("*outgoing*"))) == 3 * 4  # Of six each, those with any of boxes 4 to 7.
+    failing.clear()
+    np.testing.assert_array_equal(run(), 3 * np.arange(800).reshape(8, -1).sum(axis=1) + 300)
+    assert not list(tmp_path.glob("*outgoing*"))
+
+
+def two_results(length):
+    return {"spent": np.arange(length), "kept": np.arange(2000)}
+
+
+def test_a_result_that_is_spent_alone_takes_no_other_with_it(tmp_path):
+    job = Job(store=Store.at(tmp_path))
+    both = job.map(two_results, Each([2000, 200_000]))
+    assert job.map(len, SpentAlone(both["spent"])).gather().tolist() == [2000, 200_000]
+    assert max(file.stat().st_size for file in tmp_path.iterdir()) < 100_000
+    np.testing.assert_array_equal(both["kept"].gather(), np.tile(np.arange(2000), 2))

@@ -6,8 +6,11 @@ from hypothesis import strategies as st
 from samples import blobs, dataset
 
 from peakscale.algorithms.neighbors import cells, effort
+from peakscale.pipeline.runtime.job import Job
+from peakscale.pipeline.stages import graph as graph_stage
 from peakscale.pipeline.stages.graph import build_graph, measure_recall
 from peakscale.pipeline.stages.neighbor_lists import lists_by_row
+from peakscale.pipeline.storage.store import Store
 
 
 def graph_of(points, for_labels=False, **settings):
@@ -93,3 +96,24 @@ def test_pynndescent_lists_are_repaired_across_shards():
     _, lists = graph_of(points, shard_rows=4500, engine="nndescent")
     assert recall_by_row(points, lists["indices"], np.arange(0, len(points), 20)).mean() > 0.95
     assert (np.diff(lists["distances"]) >= 0).all()
+
+
+@pytest.mark.parametrize("engine", ["kdtree", "cells"])
+def test_queries_in_waves_give_the_same_lists_and_hold_less_disk(engine, tmp_path, monkeypatch):
+    points, _ = blobs(9000, 24, n_clusters=1)
+    found, held, answer = [], [], graph_stage._answer
+    for wave_bytes in (1 << 30, 0):
+        folder, sizes = tmp_path / str(wave_bytes), []
+        folder.mkdir()
+
+        def watched(*given, folder=folder, sizes=sizes):
+            sizes.append(sum(file.stat().st_size for file in folder.glob("*-ask-*.arrow")))
+            return answer(*given)
+
+        monkeypatch.setattr(graph_stage, "WAVE_BYTES", wave_bytes)
+        monkeypatch.setattr(graph_stage, "_answer", watched)
+        job = Job(store=Store.at(folder))
+        found.append(graph_of(points, job=job, engine=engine, shard_rows=1000)[1])
+        held.append(max(sizes))
+    np.testing.assert_equal(*found)
+    assert held[1] < held[0] / 4
