@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from peakscale.algorithms.arrays import Bools, Floats, Ints
-from peakscale.algorithms.geometry.fold import mix
+from peakscale.algorithms.hashing import mix
 
 GLANCE_NODES = 128
 REPEATED_SHARE = 0.9  # A column is rounded if this share of its cells hold a value that another does too.

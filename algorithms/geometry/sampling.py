@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from peakscale.algorithms.arrays import Floats, Ints, RowIds
-from peakscale.algorithms.geometry.fold import mix
+from peakscale.algorithms.hashing import mix
 
 
 class NodeSample(NamedTuple):

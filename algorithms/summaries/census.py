@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from peakscale.algorithms.arrays import Arrays, Bools, Floats, Ints, RowIds
-from peakscale.algorithms.geometry.fold import mix
+from peakscale.algorithms.hashing import mix
 from peakscale.algorithms.kernel import kernel
 from peakscale.algorithms.records import take_rows
 

@@ -14,7 +14,7 @@ BANDS = 4  # With one axis per column, two common words that met on it would be 
 
 def sketch(rows: Ints, columns: Ints, values: Floats, n_rows: int) -> Floats:
     """From each non-zero's row, column and value."""
-    from peakscale.algorithms.geometry.fold import mix  # It loads numba, which readers do without.
+    from peakscale.algorithms.hashing import mix  # It loads numba, which readers do without.
 
     band_width = SKETCH_WIDTH // BANDS
     dense = np.empty((n_rows, SKETCH_WIDTH), np.float32)

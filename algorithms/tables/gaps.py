@@ -10,7 +10,7 @@ import numpy as np
 
 from peakscale.algorithms import lanes
 from peakscale.algorithms.arrays import Bools, Floats, Ints
-from peakscale.algorithms.geometry.fold import mix
+from peakscale.algorithms.hashing import mix
 from peakscale.algorithms.kernel import kernel
 
 NEAREST_DONORS = 48

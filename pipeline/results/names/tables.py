@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from peakscale.algorithms.arrays import Ints, RowIds
-from peakscale.algorithms.geometry.fold import mix
+from peakscale.algorithms.hashing import mix
 from peakscale.algorithms.summaries.hierarchy import Hierarchy, hierarchy_of
 from peakscale.pipeline.results.labels import as_arrow, tree_table
 from peakscale.pipeline.results.model import Model
