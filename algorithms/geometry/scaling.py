@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from peakscale.algorithms.arrays import Floats
+from peakscale.algorithms.kernel import kernel
+from peakscale.algorithms.lanes import read_only
 
 WILD_RANGES = 5  # A cell is wild if it lies this many times the column's usual range outside that range.
 ROUNDING_STEPS = 16  # Of the last digit: a column that varies by no more is constant.
@@ -67,12 +69,28 @@ def _rounding(sample: Floats, low: Floats, high: Floats) -> Floats:
 
 
 def sum_columns(values: Floats, weights: Floats | None, fences: Fences) -> ColumnSums:
-    inside = (values >= fences.low) & (values <= fences.high)
-    shares = np.where(inside, values - fences.low, 0) / fences.extent
+    sums = ColumnSums(*np.repeat([0, 0, 0, np.inf, -np.inf], values.shape[1]).reshape(5, 1, -1))
     weights = np.ones(len(values)) if weights is None else weights
-    sums = (np.einsum("i,ij->j", weights, terms) for terms in (inside, shares, shares * shares))
-    ends = values.min(axis=0, where=inside, initial=np.inf), values.max(axis=0, where=inside, initial=-np.inf)
-    return ColumnSums(*(np.array([row], np.float64) for row in (*sums, *ends)))
+    limits = (read_only(limit, np.float64) for limit in (*fences, fences.extent))
+    _sum_columns(read_only(values), read_only(weights), *limits, *(row[0] for row in sums))
+    return sums
+
+
+@kernel
+def _sum_columns(
+    values: Floats, weights: Floats, lowest: Floats, highest: Floats, extent: Floats,
+    weight: Floats, total: Floats, squares: Floats, low: Floats, high: Floats,
+) -> None:  # fmt: skip
+    for row in range(len(values)):
+        cells, own = values[row], weights[row]
+        for column in range(len(cells)):
+            cell = np.float64(cells[column])
+            if lowest[column] <= cell <= highest[column]:
+                share = (cell - lowest[column]) / extent[column]
+                weight[column] += own
+                total[column] += own * share
+                squares[column] += own * share * share
+                low[column], high[column] = min(low[column], cell), max(high[column], cell)
 
 
 def column_units(scale: str, sums: ColumnSums, fences: Fences, sample: Floats) -> Floats:

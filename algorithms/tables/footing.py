@@ -7,6 +7,7 @@ import numpy as np
 from peakscale.algorithms.arrays import Bools, Floats, Ints
 
 UNIT_RATIO = 6  # A column this many times wider than the narrow ones is in another unit.
+UNIT_SLACK = 0.002  # Rounding to half precision changes a length by less.
 WINDOWS = 32  # A window of sorted values holds one row in so many: few enough to lie within a cluster.
 WIDE_GAP = 4  # In windows. Such a gap parts two groups of values.
 STEEPEST_DROP = 8  # From one principal component's deviation to the next one's.
@@ -31,9 +32,15 @@ def are_in_one_unit(sample: Floats, ranges: Floats) -> bool:
     that lie in a row make one column's range long, but fill little of it.
     """
     sample, ranges = sample[:, ranges > 0].astype(np.float64), ranges[ranges > 0]
-    if len(ranges) < 2 or _are_alike(ranges):
+    if len(ranges) < 2 or _are_alike(ranges) or _are_unit_vectors(sample):
         return True
     return _are_alike(_filled_lengths(np.sort(sample, axis=0))) or _are_components(sample)
+
+
+def _are_unit_vectors(sample: Floats) -> bool:
+    """An embedding, however much more its first features vary than its last."""
+    lengths = np.sqrt(np.square(sample.clip(-2, 2)).sum(axis=1))
+    return bool(np.mean(np.abs(lengths - 1) < UNIT_SLACK) > 0.9)
 
 
 def _are_alike(widths: Floats) -> bool:

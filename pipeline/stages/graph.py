@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from peakscale.algorithms.arrays import Array, Arrays, Floats, RowIds
+from peakscale.algorithms.arrays import Array, Arrays, Floats, Ints, RowIds
 from peakscale.algorithms.geometry.partition import Partition, likely_shards, shards_within
 from peakscale.algorithms.geometry.sampling import stratified_positions
 from peakscale.algorithms.geometry.space import working_dtype
@@ -33,6 +33,7 @@ RECALL_SAMPLE = 100
 # Lists for other shards are mostly padding, so only this many entries exist at once.
 ANSWER_ENTRIES = 1 << 22
 WAVE_SHARE, WAVE_BYTES = 1 / 12, 1 << 30  # A wave of queries has that share of the nodes, or else this size.
+COUNTED_RUNS = 512  # A count for each pair of shards would grow as their square.
 
 
 @dataclass
@@ -102,17 +103,31 @@ def count_waves(n_queries: float, n_nodes: int, width: int) -> int:
     return max(1, math.ceil(n_queries / most))
 
 
+def _waves(job: Job, points: Points, to: Column) -> list[range]:
+    """Runs of shards that are asked about equally much."""
+    count = count_waves(to.sizes().sum(), points.n_nodes, points.width)
+    # Each wave reads the points again, which from an object store would be to fetch them all.
+    if count == 1 or not (job.store and job.store.is_local):
+        return [range(points.n_shards)]
+    step = math.ceil(points.n_shards / COUNTED_RUNS)
+    asked = job.map(_count_asked, to, step).total()
+    runs = np.flatnonzero(asked)
+    numbers = (np.cumsum(asked) - asked / 2)[runs] * count // asked.sum()
+    firsts = (step * runs[1:][np.diff(numbers) > 0]).tolist()
+    return list(map(range, [0, *firsts], [*firsts, points.n_shards]))
+
+
+def _count_asked(to: Ints, step: int) -> Ints:
+    return np.bincount(to // step, minlength=COUNTED_RUNS)
+
+
 def _ask_abroad(
     job: Job, points: Points, errands: _Errands[Column], k: int, effort: Effort | None, ids: Any
 ) -> tuple[Spent, dict[int, Shuffle]]:
     """Offers for each shard's lists: those that it made itself, from its visitors, and the others'."""
-    count = count_waves(errands.to.sizes().sum(), points.n_nodes, points.width)
-    # Each wave reads the points again, which from an object store would be to fetch them all.
-    count = min(count, points.n_shards) if job.store and job.store.is_local else 1
-    edges = [points.n_shards * number // count for number in range(count + 1)]
     shard = (points.index, points.coordinates, points.rows, errands.radii, points.shard_numbers)
     own, offers = [], {}
-    for wave in map(range, edges, edges[1:]):
+    for wave in _waves(job, points, errands.to):
         _, queries = job.send(_ask, errands, points.coordinates, points.rows, wave, ids, boxes=len(wave))
         asked = (Some(column, wave) for column in shard if column)
         kept, offers[wave.start] = job.send(

@@ -42,11 +42,13 @@ def test_one_space_is_left_alone(shared_data, name):
     assert set(treatments(read_labelled(shared_data / f"{name}.parquet")[0][:1000])) == {"unchanged"}
 
 
-def test_components_maps_and_clusters_in_a_row_are_left_alone():
+def test_components_maps_unit_vectors_and_clusters_in_a_row_are_left_alone():
     rng = np.random.default_rng(0)
     components = PCA().fit_transform(rng.normal(size=(500, 12)) * 0.6 ** np.arange(12))
     coast = pd.DataFrame({"lat": rng.uniform(-50, -20, 500), "lon": rng.normal(-71, 0.3, 500)})
-    for data in components, coast, POINTS:
+    embedding = rng.normal(size=(500, 200)) / np.arange(1, 201)
+    embedding = (embedding / np.linalg.norm(embedding, axis=1, keepdims=True))[:, rng.permutation(200)]
+    for data in components, coast, POINTS, embedding.astype(np.float16):
         assert set(treatments(data)) == {"unchanged"}
 
 
