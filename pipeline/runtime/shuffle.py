@@ -16,6 +16,7 @@ from peakscale.pipeline.storage.store import ArrayWriter, Store, Stored, checksu
 
 BATCH_BYTES = 64 << 20
 WRITE_BYTES = 4 << 20  # Records are packed in runs that stay cached.
+ONCE_BYTES = 1 << 20  # A file waits for the last of its boxes, and workers take the boxes in any order.
 DIRECT_PAIRS = 256 * 256  # Past this many sender-box pairs, records go through relays.
 
 
@@ -97,7 +98,9 @@ def post(
     sources = {name: np.ascontiguousarray(array) for name, array in outgoing.fields.items()}
     order, counts = _order_by_box(outgoing.to if relays is None else relays.divert(sender, outgoing.to))
     # A segment is within one box, and within one write.
-    write_rows = max(1, (BATCH_BYTES if writer is None else min(BATCH_BYTES, WRITE_BYTES)) // layout.itemsize)
+    in_pieces = outgoing.once and writer is not None and writer.store.is_local
+    write_bytes = BATCH_BYTES if writer is None else ONCE_BYTES if in_pieces else WRITE_BYTES
+    write_rows = max(1, min(BATCH_BYTES, write_bytes) // layout.itemsize)
     box_ends = np.cumsum(counts)
     ends = np.union1d(box_ends[counts > 0], np.arange(write_rows, len(order), write_rows)).tolist()
     table, start = [], 0
@@ -109,7 +112,7 @@ def post(
             if writer is not None:
                 fields = {name: np.take(array, picked, axis=0) for name, array in sources.items()}
                 records = _pack(fields | {name: array[batch] for name, array in labels.items()}, layout)
-                if outgoing.once and start and writer.store.is_local:
+                if in_pieces and start:
                     writer.start_file()
                 offset, content = writer.add(records).offset, records.view(np.uint8).reshape(len(batch), -1)
                 places += [writer.file] * (places[-1:] != [writer.file])

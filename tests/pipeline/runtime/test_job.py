@@ -117,7 +117,7 @@ def spread_once(sender):
 
 
 def test_records_that_are_read_once_go_box_by_box_and_a_rerun_has_the_rest(tmp_path, monkeypatch):
-    monkeypatch.setattr(shuffle, "WRITE_BYTES", 1200)  # A box and a half.
+    monkeypatch.setattr(shuffle, "ONCE_BYTES", 1200)  # A box and a half.
     failing = {4}
 
     def add_up(received, box):
