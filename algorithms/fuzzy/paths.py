@@ -113,7 +113,9 @@ def edges_of_matrix(spans: Floats) -> Edges:
     k = int((spans < np.inf).sum(axis=1).max())
     neighbors = np.argsort(spans == np.inf, axis=1, kind="stable")[:, :k]
     spans = np.take_along_axis(spans, neighbors, axis=1)
-    none = Mentions(np.zeros(len(spans) + 1, np.int64), np.empty(0, np.int32))  # Both ends list each edge.
+    none = Mentions[Array](
+        np.zeros(len(spans) + 1, np.int64), np.empty(0, np.int32)
+    )  # Both ends list each edge.
     return edges_of_lists(np.where(spans < np.inf, neighbors, -1), spans, k, 1, none)._replace(shortest=0.0)
 
 
