@@ -27,7 +27,9 @@ with tempfile.TemporaryDirectory() as scratch:
             run = peakscale.fit(rows, output, shard_rows=SHARD_ROWS, overwrite=True, **variant)
             run.predict(rows, Path(scratch, "new"), overwrite=True)
 
-# A large fit limits the cells that a row scans.
+# A large fit limits the cells that a row scans, and has a sample that is worth trying sectors on.
 effort.SMALL_ROWS = effort.MEDIUM_ROWS = 0
 for n_features in (12, 40):
-    peakscale.PeakClustering(engine="cells").fit(rng.standard_normal((9000, n_features)))
+    peakscale.PeakClustering(engine="cells", shard_rows=SHARD_ROWS).fit(
+        rng.standard_normal((9000, n_features))
+    )
