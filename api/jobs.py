@@ -240,10 +240,9 @@ def write_model(job: Job, model: Model, carried: Carried, given: Given | None = 
         del rows  # Its files can go.
         summary = describe_fit(job, model, carried.description)
     with job.progress.stage("names"):
-        text = carried.description.get("text")
-        tree = named_tree(
-            job, model, labels.files, carried.description["renamed"].get(text, text), given, profiles
-        )
+        names = (carried.description.get(role) for role in ("text", "weight"))
+        text, weight = (carried.description["renamed"].get(name, name) for name in names)
+        tree = named_tree(job, model, labels.files, text, weight, given, profiles)
     tree = tree.append_column("profile", as_column(profiles))
     return Result(labels, summary, model, tree)
 

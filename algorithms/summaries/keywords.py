@@ -7,6 +7,7 @@ import numpy as np
 
 from peakscale.algorithms.arrays import Floats, Ints
 from peakscale.algorithms.kernel import inner_kernel, kernel
+from peakscale.algorithms.neighbors.lists import places_among
 from peakscale.algorithms.records import concatenated
 from peakscale.algorithms.summaries.hierarchy import Hierarchy
 from peakscale.algorithms.summaries.terms import find_terms
@@ -23,6 +24,14 @@ PAIR_WORTH = 1.05  # A pair says more than either of its words.
 BROAD_SHARE = 0.085  # A term that so many of the other rows hold is worth half.
 LEAST_LIFT = 2.0  # How many times commoner in the cluster than elsewhere a keyword is.
 PAIRED_LIFT = 3.0  # And each word of a pair, or else "my card" and "is wrong" would be keywords.
+
+
+class Texts(NamedTuple):
+    """Some rows."""
+
+    texts: Sequence[str]
+    leaves: Ints
+    weights: Floats  # The mean row weighs 1.
 
 
 class Tally(NamedTuple):
@@ -48,6 +57,7 @@ class Proposal(NamedTuple):
     spellings: list[str]
     candidates: Candidates
     holders: Ints  # The sampled rows of its node that hold each candidate, end to end.
+    weights: Floats  # What each sampled row stands for.
 
 
 def sample_chances(rows: Ints, characters: int) -> tuple[Floats, float]:
@@ -69,7 +79,7 @@ def _rate(counts: Sequence[Floats], sizes: Sequence[Floats]) -> tuple[Floats, Fl
     others = (everyone - own + 1) / (total - size + 1)
     siblings = (family - own + others) / (family_size - size + 1)
     usual = SIBLING_SHARE * siblings + (1 - SIBLING_SHARE) * others
-    share = own / np.maximum(size, 1)
+    share = own / np.where(size > 0, size, 1)
     lift = np.maximum(share / usual, 1)
     scores = np.where(lift >= LEAST_LIFT, share * np.log(lift) - share + usual, 0) / (1 + usual / BROAD_SHARE)
     return lift, np.where(total - size < 0.5, share, scores)  # A lone cluster has nothing to differ from.
@@ -83,9 +93,10 @@ def _grouped(keys: Ints) -> tuple[Ints, Ints, Ints]:
     return order, starts, np.diff(starts, append=len(keys))
 
 
-def propose(texts: Sequence[str], leaves: Ints, weights: Floats, tree: Hierarchy) -> Proposal:
-    """Each node's best terms in a sample, whose rows stand for `weights` rows each."""
-    terms, characters = find_terms(texts)
+def propose(sample: Texts, chances: Floats, tree: Hierarchy) -> Proposal:
+    """Each node's best terms in a sample, whose rows were drawn with these chances."""
+    leaves, weights, is_heavy = sample.leaves, sample.weights / chances, sample.weights >= 2
+    terms, characters = find_terms(sample.texts)
     order, starts, repeats = _grouped(terms.code)
     example, width = order[starts], max(len(starts), 1)
     term_of = np.empty(len(order), np.int64)
@@ -93,8 +104,8 @@ def propose(texts: Sequence[str], leaves: Ints, weights: Floats, tree: Hierarchy
     left, right = term_of[terms.left[example]], term_of[terms.right[example]]
     sizes = tree.totals(np.bincount(leaves, weights, tree.n_leaves))
     everyone = np.bincount(term_of, weights[terms.text], width)
-    # What one row alone says is no cluster's subject, unless the cluster is hardly more than that row.
-    kept = (repeats[term_of] > 1) | (sizes[tree.paths[-1, leaves]] <= 2)[terms.text]
+    # What one row alone says is no cluster's subject, unless it counts as several or is most of the cluster.
+    kept = (repeats[term_of] > 1) | (is_heavy | (sizes[tree.paths[-1, leaves]] <= 2))[terms.text]
     text_of, term_of = terms.text[kept], term_of[kept]
     family_keys, family = tree.root * width + np.arange(width), everyone
     levels, holders = [], []
@@ -104,15 +115,16 @@ def propose(texts: Sequence[str], leaves: Ints, weights: Floats, tree: Hierarchy
         keys, texts_in_order = found[order[starts]], text_of[order]
         run_of = np.repeat(np.arange(len(keys)), repeats)
         own = np.bincount(run_of, weights[texts_in_order])
-        runs = np.flatnonzero((repeats > 1) | (sizes[keys // width] <= 2))
+        runs = np.flatnonzero((repeats > 1) | is_heavy[texts_in_order[starts]] | (sizes[keys // width] <= 2))
         node, term = np.divmod(keys[runs], width)
         parent = tree.parents[node]
-        counts = own[runs], family[np.searchsorted(family_keys, parent * width + term)], everyone[term]
+        counts = own[runs], family[places_among(family_keys, parent * width + term)], everyone[term]
         lift, scores = _rate(counts, (sizes[node], sizes[parent], sizes[-1]))
-        words = np.searchsorted(keys[runs], node * width + np.stack([left[term], right[term]]))
-        best = np.flatnonzero(
-            (scores > 0) & ((words[0] == words[1]) | (lift[words].min(axis=0) >= PAIRED_LIFT))
-        )
+        best = np.flatnonzero(scores > 0)
+        lifted, pairs = keys[runs[lift >= PAIRED_LIFT]], best[left[term[best]] != right[term[best]]]
+        for words in (left, right):
+            scores[pairs[places_among(lifted, node[pairs] * width + words[term[pairs]]) < 0]] = 0
+        best = best[scores[best] > 0]
         best = best[np.lexsort((-scores[best], node[best]))]
         best = np.sort(best[np.arange(len(best)) - np.searchsorted(node[best], node[best]) < CANDIDATES])
         term, runs = term[best], runs[best]
@@ -123,9 +135,8 @@ def propose(texts: Sequence[str], leaves: Ints, weights: Floats, tree: Hierarchy
     used, term = np.unique(candidates.term, return_inverse=True)
     spans = zip(terms.start[example[used]].tolist(), terms.end[example[used]].tolist(), strict=True)
     spellings = [characters[start:end].replace("\t", " ") for start, end in spans]
-    return Proposal(
-        terms.code[example[used]], spellings, candidates._replace(term=term), np.concatenate(holders)
-    )
+    vocabulary = terms.code[example[used]]
+    return Proposal(vocabulary, spellings, candidates._replace(term=term), np.concatenate(holders), weights)
 
 
 def _keys(proposal: Proposal, tree: Hierarchy) -> Ints:
@@ -139,53 +150,96 @@ def tally_for(proposal: Proposal, tree: Hierarchy) -> Tally:
     return Tally(proposal.vocabulary, np.unique(_keys(proposal, tree)))
 
 
-def count_terms(batches: Iterable[tuple[Sequence[str], Ints]], tally: Tally, tree: Hierarchy) -> Ints:
-    """How many rows each of the tally's keys has, in batches of texts and their leaves."""
-    counts = np.zeros(len(tally.keys), np.int64)
-    ancestors = np.column_stack([*tree.paths, np.full(tree.n_leaves, tree.root)]) * len(tally.vocabulary)
+def count_terms(batches: Iterable[Texts], tally: Tally, tree: Hierarchy) -> Floats:
+    """The weight of the rows that each of the tally's keys has."""
+    counts, everywhere = np.zeros(len(tally.keys)), np.zeros(len(tally.vocabulary))
+    ancestors = np.column_stack([*tree.paths]).astype(np.int64) * len(tally.vocabulary)
     vocabulary, keys = map(_hash_table, tally)
-    for texts, leaves in batches:
+    for texts, leaves, weights in batches:
         terms = find_terms(texts)[0]
-        _count(terms.code, leaves[terms.text].astype(np.int64), ancestors, vocabulary, keys, counts)
+        by_text, likely = (ancestors[leaves], weights), np.empty(len(terms.code), np.int64)
+        _count(terms.code, terms.text, *by_text, vocabulary, keys, likely, everywhere, counts)
+    counts[len(counts) - len(everywhere) :] = everywhere  # The root's keys are the last.
     return counts
 
 
-def _hash_table(values: Ints) -> Ints:
-    """Open addressing: each slot holds a value and its place among the values, or -1."""
-    table = np.full((2 << len(values).bit_length(), 2), -1, np.int64)
+class _Table(NamedTuple):
+    slots: Ints  # Open addressing: each holds a value and its place among the values, or -1.
+    marks: Ints  # A byte for each slot, whose bits rule out most other values without leaving the cache.
+
+
+def _hash_table(values: Ints) -> _Table:
+    size = 2 << len(values).bit_length()
+    table = _Table(np.full((size, 2), -1, np.int64), np.zeros(size, np.uint8))
     _fill(table, values)
     return table
 
 
 @inner_kernel
-def _slot(table: Ints, value: int) -> int:
-    mask = len(table) - 1
-    slot = (value * 0x2545F4914F6CDD1D >> 32) & mask
-    while table[slot, 1] >= 0 and table[slot, 0] != value:
+def _hashed(value: int) -> int:
+    return value * 0x2545F4914F6CDD1D >> 29
+
+
+@inner_kernel
+def _may_hold(marks: Ints, value: int) -> int:
+    code = _hashed(value)
+    return marks[code >> 3 & (len(marks) - 1)] >> (code & 7) & 1
+
+
+@inner_kernel
+def _slot(slots: Ints, value: int) -> int:
+    mask = len(slots) - 1
+    slot = _hashed(value) >> 3 & mask
+    while slots[slot, 1] >= 0 and slots[slot, 0] != value:
         slot = (slot + 1) & mask
     return slot
 
 
 @kernel
-def _fill(table: Ints, values: Ints) -> None:
+def _fill(table: _Table, values: Ints) -> None:
+    slots, marks = table
     for place in range(len(values)):
-        slot = _slot(table, values[place])
-        table[slot, 0], table[slot, 1] = values[place], place
+        slot, code = _slot(slots, values[place]), _hashed(values[place])
+        slots[slot, 0], slots[slot, 1] = values[place], place
+        marks[code >> 3 & (len(marks) - 1)] |= 1 << (code & 7)
 
 
 @kernel
-def _count(codes: Ints, leaves: Ints, ancestors: Ints, vocabulary: Ints, keys: Ints, counts: Ints) -> None:
+def _count(
+    codes: Ints,
+    texts: Ints,
+    ancestors: Ints,
+    weights: Floats,
+    vocabulary: _Table,
+    keys: _Table,
+    likely: Ints,
+    everywhere: Floats,
+    counts: Floats,
+) -> None:
+    """`ancestors` and `weights` are by text, and `likely` is scratch."""
+    (terms, term_marks), (places, key_marks), n_likely = vocabulary, keys, 0
     for at in range(len(codes)):
-        term = vocabulary[_slot(vocabulary, codes[at]), 1]
-        for level in range(ancestors.shape[1] if term >= 0 else 0):
-            place = keys[_slot(keys, ancestors[leaves[at], level] + term), 1]
+        likely[n_likely] = at
+        n_likely += _may_hold(term_marks, codes[at])  # No branch: it would be a coin toss.
+    for turn in range(n_likely):
+        term, text = terms[_slot(terms, codes[likely[turn]]), 1], texts[likely[turn]]
+        if term < 0:
+            continue
+        everywhere[term] += weights[text]
+        for level in range(ancestors.shape[1]):
+            key = ancestors[text, level] + term
+            place = -1
+            if _may_hold(key_marks, key):
+                place = places[_slot(places, key), 1]
             if place >= 0:
-                counts[place] += 1
+                counts[place] += weights[text]
 
 
-def rescored(proposal: Proposal, tally: Tally, counts: Ints, leaf_rows: Ints, tree: Hierarchy) -> Proposal:
+def rescored(
+    proposal: Proposal, tally: Tally, counts: Floats, leaf_sizes: Floats, tree: Hierarchy
+) -> Proposal:
     """With the scores that all the rows give."""
-    node, sizes = proposal.candidates.node, tree.totals(leaf_rows)
+    node, sizes = proposal.candidates.node, tree.totals(leaf_sizes)
     found = counts[np.searchsorted(tally.keys, _keys(proposal, tree))]
     scores = _rate(list(found), (sizes[node], sizes[tree.parents[node]], sizes[-1]))[1]
     return proposal._replace(candidates=proposal.candidates._replace(score=scores))
@@ -201,6 +255,7 @@ def choose(proposal: Proposal, tree: Hierarchy) -> list[list[str]]:
         np.column_stack([candidates.left, candidates.right]),
         np.append(0, np.cumsum(candidates.n_holders)),
         holders,
+        proposal.weights,
         np.full(holders.max(initial=0) + 1, -1),
         chosen,
     )
@@ -210,7 +265,14 @@ def choose(proposal: Proposal, tree: Hierarchy) -> list[list[str]]:
 
 @kernel
 def _pick(
-    firsts: Ints, scores: Floats, words: Ints, starts: Ints, holders: Ints, covered_in: Ints, chosen: Ints
+    firsts: Ints,
+    scores: Floats,
+    words: Ints,
+    starts: Ints,
+    holders: Ints,
+    weights: Floats,
+    covered_in: Ints,
+    chosen: Ints,
 ) -> None:
     """Greedily: each keyword has words of its own, and counts most for the rows that those before it miss."""
     for node in range(len(chosen)):
@@ -219,11 +281,11 @@ def _pick(
             for candidate in range(firsts[node], firsts[node + 1]):
                 if scores[candidate] <= best_worth:
                     continue
-                fresh = 0
+                fresh = total = 0.0
                 for at in range(starts[candidate], starts[candidate + 1]):
-                    fresh += covered_in[holders[at]] != node
-                share = fresh / (starts[candidate + 1] - starts[candidate])
-                worth = scores[candidate] * (REPEAT_WORTH + (1 - REPEAT_WORTH) * share)
+                    row = holders[at]
+                    fresh, total = fresh + weights[row] * (covered_in[row] != node), total + weights[row]
+                worth = scores[candidate] * (REPEAT_WORTH + (1 - REPEAT_WORTH) * fresh / total)
                 if worth > best_worth:
                     best, best_worth = candidate, worth
             if best < 0:

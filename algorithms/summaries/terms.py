@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from peakscale.algorithms.arrays import Ints
-from peakscale.algorithms.kernel import kernel
+from peakscale.algorithms.kernel import inner_kernel, kernel
 
 LONGEST_WORD = 32  # A longer one is a hash, an address, or a sentence of a script without spaces.
 OTHER, SPACE, JOINER, SUFFIX, DIGIT, LETTER = range(6)
@@ -34,14 +34,15 @@ def find_terms(texts: Sequence[str]) -> tuple[Terms, str]:
     folded = [unicodedata.normalize("NFKC", text).lower() for text in texts]
     characters = "\n".join([*folded, ""]).replace("\u2019", "'")
     points = np.frombuffer(characters.encode("utf-32-le"), np.uint32)
-    kinds = np.bincount(points)
-    present = np.flatnonzero(kinds)
-    kinds[present] = [_kind(chr(point)) for point in present]
+    kinds = np.empty(max(int(points.max(initial=0)) + 1, len(ASCII_KINDS)), np.uint8)
+    kinds[: len(ASCII_KINDS)] = ASCII_KINDS
+    others = np.flatnonzero(np.bincount(points[points >= len(ASCII_KINDS)]))
+    kinds[others] = [_kind(chr(point)) for point in others]
     lengths = np.array([len(text) + 1 for text in folded], np.int64)
-    found = np.empty((6, len(points)), np.int64)  # A word and its pair take two characters at least.
+    found = np.empty((len(points), 6), np.int64)  # A word and its pair take two characters at least.
     seen = np.full(4 << int(lengths.max(initial=0)).bit_length(), -1)
-    count = _scan(points, kinds.astype(np.uint8)[points], np.cumsum(lengths), seen, found)
-    return Terms(*found[:, :count]), characters
+    count = _scan(points, kinds, np.cumsum(lengths), seen, found)
+    return Terms(*found[:count].T), characters
 
 
 def _kind(character: str) -> int:
@@ -50,42 +51,49 @@ def _kind(character: str) -> int:
     )
 
 
+ASCII_KINDS = [_kind(chr(point)) for point in range(128)]
+
+
+@inner_kernel
+def _mixed(code: int, more: int) -> int:
+    code = (code + more) * 0x2545F4914F6CDD1D
+    return code ^ code >> 29
+
+
 @kernel
 def _scan(points: Ints, kinds: Ints, ends: Ints, seen: Ints, found: Ints) -> int:
+    """`kinds` is by code point."""
     count, at, mask = 0, 0, len(seen) - 1
     for text in range(len(ends)):
-        first, last_start, last_word = count, -1, -1
+        first, last_start, last_word, last_code = count, -1, -1, 0
         while at < ends[text]:
-            start, has_letter = at, False
+            start, has_letter, own, kind = at, False, 0, kinds[points[at]]
             while (
-                kinds[at] >= DIGIT
-                or (kinds[at] == JOINER and at > start and kinds[at + 1] >= DIGIT)
-                or (kinds[at] == SUFFIX and has_letter and kinds[at + 1] < DIGIT)
+                kind >= DIGIT
+                or (kind == JOINER and at > start and kinds[points[at + 1]] >= DIGIT)
+                or (kind == SUFFIX and has_letter and kinds[points[at + 1]] < DIGIT)
             ):
-                has_letter |= kinds[at] == LETTER
-                at += 1
-            if not has_letter or at - start > LONGEST_WORD:
-                if at > start or kinds[at] != SPACE or kinds[at - 1] == SPACE:
-                    last_start = -1  # Only one space may lie within a pair.
-                at = max(at, start + 1)
-                continue
-            word = -1
-            for begin in (start, last_start):
-                if begin < 0:
-                    continue
-                code = np.int64(0)
-                for place in range(begin, at):
-                    code = (code + np.int64(points[place])) * 0x2545F4914F6CDD1D
-                    code ^= code >> 29
-                slot = code & mask
-                while seen[slot] >= first and found[1, seen[slot]] != code:
-                    slot = (slot + 1) & mask
-                if begin == start:
-                    word = seen[slot] if seen[slot] >= first else count
-                if seen[slot] < first:
-                    seen[slot] = count
-                    found[4, count], found[5, count] = word if begin == start else last_word, word
-                    found[0, count], found[1, count], found[2, count], found[3, count] = text, code, begin, at
-                    count += 1
-            last_start, last_word = start, word
+                has_letter |= kind == LETTER
+                own, at = _mixed(own, int(points[at])), at + 1
+                kind = kinds[points[at]]
+            if has_letter and at - start <= LONGEST_WORD:
+                word = -1
+                for begin, code in ((start, own), (last_start, _mixed(_mixed(last_code, 1), own))):
+                    if begin < 0:
+                        continue
+                    slot = code & mask
+                    while seen[slot] >= first and found[seen[slot], 1] != code:
+                        slot = (slot + 1) & mask
+                    if begin == start:
+                        word = seen[slot] if seen[slot] >= first else count
+                    if seen[slot] < first:
+                        seen[slot] = count
+                        found[count, 0], found[count, 1], found[count, 2] = text, code, begin
+                        found[count, 3], found[count, 5] = at, word
+                        found[count, 4] = word if begin == start else last_word
+                        count += 1
+                last_start, last_word, last_code = start if kind == SPACE else -1, word, own
+            else:
+                last_start = -1  # Only one space may lie within a pair.
+            at += 1
     return count

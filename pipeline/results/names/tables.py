@@ -12,7 +12,7 @@ from peakscale.algorithms.hashing import mix
 from peakscale.algorithms.summaries.hierarchy import Hierarchy, hierarchy_of
 from peakscale.pipeline.results.labels import as_arrow, tree_table
 from peakscale.pipeline.results.model import Model
-from peakscale.pipeline.results.names.from_text import keywords_from_text
+from peakscale.pipeline.results.names.from_text import Columns, keywords_from_text
 from peakscale.pipeline.results.names.from_traits import with_categories, wordings_from_traits
 from peakscale.pipeline.results.names.ids import numbering
 from peakscale.pipeline.results.names.wording import distinct_names, from_keywords
@@ -36,10 +36,11 @@ def named_tree(
     model: Model,
     labels: Sequence[str] = (),
     text: str | None = None,
+    weight: str | None = None,
     given: Given | None = None,
     profiles: Sequence[Profile] = (),
 ) -> pa.Table:
-    """The table of tree.parquet. `text` is a column of `labels`, which are files in the job's store."""
+    """The table of tree.parquet. `text` and `weight` are columns of `labels`, files in the job's store."""
     table, tree, given = tree_table(model), _hierarchy(model), given or {}
     ids = numbering(model).levels
     if text is None:
@@ -48,7 +49,8 @@ def named_tree(
         wordings[: len(profiles)] = map(with_categories, wordings, profiles)
     else:
         leaf = "cluster" if model.clustering.levels is None else LEVEL_COLUMNS[len(tree.paths) - 1]
-        found = keywords_from_text(job, list(labels), leaf, text, tree, ids[-1], model.settings["seed"])
+        columns = Columns(leaf, text, weight)
+        found = keywords_from_text(job, list(labels), columns, tree, ids[-1], model.settings["seed"])
         wordings = list(map(from_keywords, found))
     names: list[str] = []
     for path, own_ids in zip(tree.paths, ids, strict=True):

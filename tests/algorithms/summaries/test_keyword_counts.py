@@ -14,10 +14,12 @@ def test_any_split_gives_the_plain_counts(seed, cut):
     rng = np.random.default_rng(seed)
     leaves = np.arange(90) % 3
     texts = [" ".join(f"w{word}" for word in rng.integers(4, size=3) + 3 * leaf) for leaf in leaves]
-    proposal = keywords.propose(texts, leaves, np.ones(90), TREE)
+    rows = keywords.Texts(texts, leaves, rng.integers(1, 4, size=90) / 2)
+    proposal = keywords.propose(rows, np.ones(90), TREE)
     tally = keywords.tally_for(proposal, TREE)
-    counts = keywords.count_terms([(texts[:cut], leaves[:cut]), (texts[cut:], leaves[cut:])], tally, TREE)
+    halves = [keywords.Texts(*(field[part] for field in rows)) for part in (slice(cut), slice(cut, None))]
+    counts = keywords.count_terms(halves, tally, TREE)
     assert len(counts)
     for count, node, term in zip(counts, *np.divmod(tally.keys, len(tally.vocabulary)), strict=True):
-        own = [text for text, leaf in zip(texts, leaves, strict=True) if leaf in LEAVES_OF_NODE[node]]
-        assert count == sum(proposal.spellings[term] in text for text in own)
+        holds = np.array([proposal.spellings[term] in text for text in texts])
+        assert count == rows.weights[holds & np.isin(leaves, LEAVES_OF_NODE[node])].sum()

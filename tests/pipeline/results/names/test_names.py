@@ -56,6 +56,29 @@ def test_names_owe_nothing_to_files_or_shards(tickets, tmp_path, monkeypatch, te
     assert text is None or [words[0] for words in many.clusters.keywords] == SUBJECTS
 
 
+@pytest.mark.parametrize("sample_rows", [200, 15_000])
+@pytest.mark.parametrize(("heavy", "light"), [(2000, 1), (2e-6, 1e-9), (3, 0)])
+def test_a_row_has_the_say_of_its_weight(tickets, tmp_path, monkeypatch, sample_rows, heavy, light):
+    monkeypatch.setattr(keywords, "SAMPLE_ROWS", sample_rows)
+    texts, weights = tickets["body"].to_pylist(), np.full(900, float(light or heavy))
+    weights[:400] = light
+    texts[10:60], weights[10:60] = ["outage"] * 50, heavy
+    table = tickets.set_column(2, "body", pa.array(texts)).append_column("n", pa.array(weights))
+    run = fit(table, tmp_path, files=3, text="body", weight="n", method="fcm", n_clusters=3)
+    first = run.clusters.keywords[int(run.read_labels()["cluster"][10])]
+    assert first[0] == "outage"
+    assert light or SUBJECTS[0] not in first
+
+
+def test_one_row_that_stands_for_many_names_its_cluster_from_a_csv_too(tickets, tmp_path):
+    frame = tickets.to_pandas().assign(n=1.5)
+    frame.loc[10, ["body", "n"]] = "outage", 900.5
+    frame.to_csv(tmp_path / "in.csv", sep=";", decimal=",", index=False)
+    options = {"features": ["x", "y"], "invalid_rows": "skip", "n_clusters": 3}
+    run = peakscale.fit(tmp_path / "in.csv", tmp_path / "run", text="body", weight="n", **options)
+    assert [words[0] for words in run.clusters.keywords] == ["outage", *SUBJECTS[1:]]
+
+
 def test_without_text_the_features_name_a_cluster(tickets, tmp_path):
     names = fit(tickets, tmp_path).clusters.name
     assert names[1].startswith("high x")
