@@ -91,13 +91,20 @@ def _read_only(values: Floats) -> Floats:
 
 @kernel
 def _normalize(vectors: Floats) -> None:
-    for row in range(vectors.shape[0]):
-        squares = 0.0
+    """Four rows at a time, as each sum keeps its order and so must wait for its last term."""
+    last = vectors.shape[0] - 1
+    for first in range(0, last + 1, 4):
+        second, third, fourth = min(first + 1, last), min(first + 2, last), min(first + 3, last)
+        a = b = c = d = 0.0
         for column in range(vectors.shape[1]):
-            squares += vectors[row, column] * vectors[row, column]
-        factor = SPHERE_GRID / np.sqrt(squares)
-        for column in range(vectors.shape[1]):
-            vectors[row, column] = np.rint(vectors[row, column] * factor) * (1 / SPHERE_GRID)
+            a += vectors[first, column] * vectors[first, column]
+            b += vectors[second, column] * vectors[second, column]
+            c += vectors[third, column] * vectors[third, column]
+            d += vectors[fourth, column] * vectors[fourth, column]
+        for row in range(first, fourth + 1):
+            factor = SPHERE_GRID / np.sqrt((a, b, c, d)[row - first])
+            for column in range(vectors.shape[1]):
+                vectors[row, column] = np.rint(vectors[row, column] * factor) * (1 / SPHERE_GRID)
 
 
 def on_sphere(values: Floats, metric: str) -> Floats:

@@ -168,6 +168,8 @@ def shard(
     """
     starts = blocks.layout.starts
     n_shards = 1 if partition is None else partition.n_shards
+    # Rows are placed twice, rather than held twice: in memory a block is a view of the caller's array.
+    as_given = space.donors is None and all(part.dtype == np.float32 for part in blocks.values.parts)
     arguments = (
         Spent(blocks.values),
         blocks.layout.usable,
@@ -176,9 +178,10 @@ def shard(
         space,
         partition,
         copies,
+        as_given,
     )
     groups, shuffled = job.send(_route, *arguments, boxes=n_shards)
-    nodes = job.map(_settle, shuffled, copies, engine, seed).split(Shard)
+    nodes = job.map(_settle, shuffled, space if as_given else None, copies, engine, seed).split(Shard)
     origin = Origin(blocks.layout, groups, nodes.members, blocks.guests)
     return as_points(nodes, space, partition, origin, engine, blocks.weights is not None)
 
@@ -213,14 +216,16 @@ def _route(
     space: Space,
     partition: Partition | None,
     copies: int,
+    as_given: bool,
 ) -> Outgoing:
     points = space.place(values)
     firsts, groups = fold(points, copies)
     if len(firsts) < len(points):
         points = np.take(points, firsts, axis=0)
+        values = np.take(values, firsts, axis=0) if as_given else values
     rows = np.flatnonzero(usable) if weights is None else np.flatnonzero(usable)[weights > 0]
     fields = {
-        "point": points,
+        "point": values if as_given else points,
         "row": rows[firsts] + start,
         "group": np.arange(len(firsts), dtype=np.int32),
         "count": np.bincount(groups).astype(np.int32),
@@ -233,10 +238,13 @@ def _route(
     return Outgoing(homes, fields, kept=groups, once=True)
 
 
-def _settle(received: Received, copies: int, engine: str | None, seed: int) -> Shard[Array]:
+def _settle(
+    received: Received, space: Space | None, copies: int, engine: str | None, seed: int
+) -> Shard[Array]:
+    """`space` is given if the rows are yet to be placed."""
     # Blocks are in input order, so the shard's rows are too, however the input was split.
     records = received.read()
-    points = records.pop("point")
+    points = space.place(records.pop("point")) if space else records.pop("point")
     firsts, nodes = fold(points, copies)
     counts = np.bincount(nodes, records["count"]).astype(np.float64)
     weights = np.bincount(nodes, records["weight"]).astype(np.float64) if "weight" in records else counts
