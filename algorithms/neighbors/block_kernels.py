@@ -45,7 +45,7 @@ class Replies(NamedTuple):
 
 
 @inner_kernel
-def _fetch_row(points: Floats, point: int) -> None:
+def fetch_row(points: Floats, point: int) -> None:
     width = points.shape[1]
     for at in range(0, min(width, 512), LANES):
         lanes.prefetch(points, point * width + at)
@@ -117,7 +117,7 @@ def pair_distance(first: Floats, i: int, second: Floats, j: int) -> float:
 
 
 @inner_kernel
-def _insert(lists: Ints, query: int, distance: float, rank: int) -> None:
+def insert(lists: Ints, query: int, distance: float, rank: int) -> None:
     key = np.int64(lanes.reinterpret(distance, np.int32)) << 32 | rank
     before, repeated = lanes.splat(np.int64(0)), 0
     for at in range(query * lists.shape[1], (query + 1) * lists.shape[1], LANES):
@@ -134,7 +134,7 @@ def rank_lists(points: Floats, ranks: Ints, candidates: Ints, lists: Ints) -> No
         for column in range(candidates.shape[1]):
             other = candidates[point, column]
             if other >= 0 and other != point:
-                _insert(lists, point, pair_distance(points, point, points, other), ranks[other])
+                insert(lists, point, pair_distance(points, point, points, other), ranks[other])
 
 
 @inner_kernel
@@ -204,7 +204,7 @@ def scan_blocks(
             limits[point - first_point] = _limit(theirs, point, k, 0.0)
         for visitor in range(n_visitors):
             query, ahead = visitors[visitor], visitors[min(visitor + TILE, n_visitors - 1)]
-            _fetch_row(queries.points, ahead)
+            fetch_row(queries.points, ahead)
             lanes.prefetch(lists, ahead * lists.shape[1] + k - 1)
             square, step = quantize(
                 queries.points, query, blocks.origins, block, 63.0, float(QUERY_ZERO), tile, n_rows
@@ -238,8 +238,8 @@ def scan_blocks(
                 for strip in range(count if mutual else 0):
                     point = first_point + (near_strips[row, strip] >> STRIP)
                     point += lanes.lowest_bit(near_strips[row, strip])
-                    _fetch_row(targets.points, point)
-                    _fetch_row(theirs, point)
+                    fetch_row(targets.points, point)
+                    fetch_row(theirs, point)
                     lanes.prefetch(lists, query * lists.shape[1])
             for row in range(n_rows):
                 if not n_near[row]:
@@ -264,8 +264,8 @@ def scan_blocks(
                         point = first_point + hits[hit]
                         if mutual:
                             distance = pair_distance(queries.points, query, targets.points, point)
-                            _insert(lists, query, distance, targets.ranks[point])
-                            _insert(theirs, point, distance, replies.ranks[query])
+                            insert(lists, query, distance, targets.ranks[point])
+                            insert(theirs, point, distance, replies.ranks[query])
                             limits[hits[hit]] = _limit(theirs, point, k, 0.0)
                             continue
                         counts = rows[point] != queries.rows[query]
@@ -275,7 +275,7 @@ def scan_blocks(
                             )
                         if counts and estimates[row, hits[hit]] <= limit:
                             distance = pair_distance(queries.points, query, targets.points, point)
-                            _insert(lists, query, distance, targets.ranks[point])
+                            insert(lists, query, distance, targets.ranks[point])
                             if n_hits > k + 3:  # Among few hits, waiting for the new limit costs more.
                                 limit = _limit(lists, query, k, square)
                     limit = _limit(lists, query, k, square)

@@ -19,7 +19,7 @@ from peakscale.algorithms.arrays import Arrays, Bools, Floats, Ints
 from peakscale.algorithms.byte_product import STRIP
 from peakscale.algorithms.kernel import inner_kernel, kernel
 from peakscale.algorithms.lanes import read_only
-from peakscale.algorithms.neighbors import blocks
+from peakscale.algorithms.neighbors import blocks, descent
 from peakscale.algorithms.neighbors.block_kernels import CodedBlocks, Replies
 from peakscale.algorithms.neighbors.effort import Effort
 from peakscale.algorithms.neighbors.request import Queries, Targets, as_queries, as_targets, empty_lists
@@ -129,10 +129,15 @@ def spans_abroad(index: Arrays, radii: Floats, effort: Effort) -> Floats:
 
 
 class Meeting:
-    """A shard's points meet those of other shards, and each side finds neighbours among the other."""
+    """A shard's points meet those of other shards, and each side finds neighbours among the other.
 
-    def __init__(self, index: Arrays, points: Floats, radii: Floats, k: int, effort: Effort) -> None:
-        self._index, self._k, self._effort, self._n_met = index, k, effort, 0
+    Given the shard's own `graph`, a visitor also tries the neighbours of what it finds.
+    """
+
+    def __init__(
+        self, index: Arrays, points: Floats, radii: Floats, k: int, effort: Effort, graph: Ints | None
+    ) -> None:
+        self._index, self._k, self._effort, self._graph, self._n_met = index, k, effort, graph, 0
         self._targets = as_targets(points, index["ranks"], index["by_rank"])
         self._lists = blocks.start_lists(as_queries(points, radii), k)
 
@@ -148,6 +153,8 @@ class Meeting:
             numbers = read_only(np.arange(self._n_met, self._n_met + len(lists)), np.int32)
             replies = Replies(self._lists, numbers)
             blocks.scan(cells, self._targets, queries, visits, lists, self._k, exact=False, replies=replies)
+            if self._graph is not None:
+                descent.follow(self._targets, self._graph, queries.points, lists, self._k, replies)
             self._n_met += len(lists)
             visitors, ranks, distances = blocks.entries(lists, self._k)
             yield visitors + part.start, self._targets.by_rank[ranks], distances

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 # Labels vary from seed to seed with the neighbours that are missed. Below these sizes, missing few is cheap.
 SMALL_ROWS, MEDIUM_ROWS = 25_000, 100_000
+SCATTERED_CELLS, SCATTERED_SHARDS = 32, 16
 
 
 class Effort(NamedTuple):
@@ -12,6 +13,10 @@ class Effort(NamedTuple):
     cells: float  # In a shard, a row scans at most as many points as this many cells hold on average.
     shards: int | None  # The most other shards that it asks.
     thrift: float  # Multiplies the links that it may leave in shards unasked.
+
+    def for_scattered(self) -> "Effort":
+        """In a shard whose clusters are so small and many that each is scattered over its cells."""
+        return self._replace(cells=SCATTERED_CELLS, shards=SCATTERED_SHARDS)
 
 
 NEAR_EXACT = Effort(widening=3, cells=inf, shards=None, thrift=0.02)

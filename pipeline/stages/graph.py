@@ -13,7 +13,7 @@ from peakscale.algorithms.arrays import Array, Arrays, Floats, Ints, RowIds
 from peakscale.algorithms.geometry.partition import Partition, likely_shards, shards_within
 from peakscale.algorithms.geometry.sampling import stratified_positions
 from peakscale.algorithms.geometry.space import working_dtype
-from peakscale.algorithms.neighbors import is_exact, search, self_neighbors
+from peakscale.algorithms.neighbors import descent, is_exact, search, self_neighbors
 from peakscale.algorithms.neighbors.cells import Meeting, spans_abroad
 from peakscale.algorithms.neighbors.effort import Effort, choose_effort
 from peakscale.algorithms.neighbors.lists import (
@@ -77,6 +77,7 @@ class _Errands(NamedTuple, Generic[Held]):
 class _AtHome(NamedTuple, Generic[Held]):
     lists: _HomeLists[Held]
     errands: _Errands[Held]
+    descends: Held  # Whether the shard is searched harder: see `descent`.
 
 
 def build_graph(job: Job, points: Points, k: int, most_pieces: int = 1, for_labels: bool = False) -> Graph:
@@ -90,7 +91,7 @@ def build_graph(job: Job, points: Points, k: int, most_pieces: int = 1, for_labe
     else:
         home = job.map(_search_home, *shard, k, points.partition, points.shard_numbers, effort).split(_AtHome)
         ids = id_dtype(points.origin.layout.n_rows * most_pieces)
-        own, offers = _ask_abroad(job, points, home.errands, k, effort, ids)
+        own, offers = _ask_abroad(job, points, home, k, effort, ids)
         lists = job.map(_merge_offers, Spent(home.lists), points.rows, offers, own).split(Lists)
         del own, offers, home
     subscriptions = subscribe(job, points.starts, lists.ghosts)
@@ -122,10 +123,11 @@ def _count_asked(to: Ints, step: int) -> Ints:
 
 
 def _ask_abroad(
-    job: Job, points: Points, errands: _Errands[Column], k: int, effort: Effort | None, ids: Any
+    job: Job, points: Points, home: _AtHome[Column], k: int, effort: Effort | None, ids: Any
 ) -> tuple[Spent, dict[int, Shuffle]]:
     """Offers for each shard's lists: those that it made itself, from its visitors, and the others'."""
-    shard = (points.index, points.coordinates, points.rows, errands.radii, points.shard_numbers)
+    errands, graph = home.errands, (home.lists.neighbors, home.descends)
+    shard = (points.index, points.coordinates, points.rows, errands.radii, *graph, points.shard_numbers)
     own, offers = [], {}
     for wave in _waves(job, points, errands.to):
         _, queries = job.send(_ask, errands, points.coordinates, points.rows, wave, ids, boxes=len(wave))
@@ -147,8 +149,20 @@ def measure_recall(job: Job, points: Points, distances: Column) -> float:
     return share_found(listed, true)
 
 
+def _own_lists(
+    index: Arrays, points: Floats, rows: RowIds, k: int, effort: Effort | None
+) -> tuple[_HomeLists[Array], bool]:
+    lists = _HomeLists(*self_neighbors(index, points, rows, k, effort))
+    if effort is None or effort.cells == math.inf or not descent.is_worthwhile(index, points, *lists):
+        return lists, False
+    del lists
+    lists = _HomeLists(*self_neighbors(index, points, rows, k, effort.for_scattered()))
+    descent.descend(index, points, *lists)
+    return lists, True
+
+
 def _search_alone(index: Arrays, points: Floats, rows: RowIds, k: int, effort: Effort | None) -> Lists[Array]:
-    return Lists(*self_neighbors(index, points, rows, k, effort), rows[:0])
+    return Lists(*_own_lists(index, points, rows, k, effort)[0], rows[:0])
 
 
 def _search_home(
@@ -160,14 +174,15 @@ def _search_home(
     shard: int,
     effort: Effort | None,
 ) -> _AtHome[Array]:
-    lists = _HomeLists(*self_neighbors(index, points, rows, k, effort))
+    lists, descends = _own_lists(index, points, rows, k, effort)
     radii = lists.distances[:, -1].copy()
     if effort is None:
         (asking, to), spans = shards_within(partition, shard, points, radii), radii
     else:
+        effort = effort.for_scattered() if descends else effort
         asking, to = likely_shards(partition, shard, points, radii, effort.shards, effort.thrift, mutual=True)
         spans = spans_abroad(index, radii, effort) if len(points) else radii
-    return _AtHome(lists, _Errands(asking.astype(np.int32), to, radii, spans))
+    return _AtHome(lists, _Errands(asking.astype(np.int32), to, radii, spans), np.array(descends))
 
 
 def _ask(errands: _Errands[Array], points: Floats, rows: RowIds, wave: range, ids: Any) -> Outgoing:
@@ -183,6 +198,8 @@ def _answer(
     points: Floats,
     rows: RowIds,
     radii: Floats,
+    neighbors: Ints,
+    descends: bool,
     shard: int,
     starts: RowIds,
     k: int,
@@ -196,7 +213,8 @@ def _answer(
     if effort is None:
         answers += _search_exactly(received, index, points, rows, k)
     elif len(points) and len(received):
-        meeting = Meeting(index, points, radii, k, effort)
+        how = (effort.for_scattered(), neighbors) if descends else (effort, None)
+        meeting = Meeting(index, points, radii, k, *how)
         for batch in received.batches():
             for asked, *finds in meeting.meet(batch["point"], batch["radius"], batch["span"]):
                 answers.append([batch["sender"][asked], batch["node"][asked], *finds])
