@@ -9,13 +9,12 @@ import numpy as np
 from peakscale.algorithms.arrays import Floats, Ints
 from peakscale.algorithms.auto.cluster_tree import NEAR_MISS
 from peakscale.algorithms.auto.patches import Patches, mend, nest
-from peakscale.algorithms.auto.positions import Clearance, Positions, Witnesses
+from peakscale.algorithms.auto.positions import FLAT, Clearance, Positions, Witnesses
 
 MOST_CLUSTERS = 512  # With more, the sample says too little of each.
 COUNT_RATIO = 1.12  # Between the counts that are tried, once that is more than one.
 ROUND = 0.9  # Means speak for a cut only if this share of its rows are nearest to their own.
 CLEAR = 0.6  # Crowding under this is a dip beyond doubt.
-FLAT = 2.5  # In so few dimensions the lists show every valley, and positions undo no split.
 LEAKY = 0.01  # Of all links. Fewer, across the boundaries that would go, show gaps that must stay.
 CROWDING_FLOOR, CROWDING_POWER = 1.5, 0.7  # Ever emptier gaps count for ever less, beside the links.
 MARGIN = 1.02  # In favour of the cut by lifetimes.

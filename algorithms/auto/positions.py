@@ -12,6 +12,7 @@ AXES = 32
 AXES_ROWS = 2048
 WITNESSES = 4096
 WILD_LEVEL = 3.0  # A row this far below the lower quartile of the levels would drag a mean.
+FLAT = 2.5  # In so few dimensions the lists show every valley, and need few checks.
 BLUR = 0.2  # Of the way from the middle between two means to one of them.
 
 

@@ -1,11 +1,12 @@
 """Doubtful splits, tried again on the line between their sides' means, where a whole cross-section counts."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from peakscale.algorithms.arrays import Bools, Floats, Ints
-from peakscale.algorithms.auto.positions import Positions
+from peakscale.algorithms.auto.positions import FLAT, Positions
 from peakscale.algorithms.neighbors.lists import shorten_paths
 
 LONG = 3  # Times as long as wide.
@@ -18,6 +19,10 @@ NEAR_EMPTY, REAL_DIP = 0.5, 6.0
 MOST_RETRIALS = 32
 LEAST_ROWS = 8
 MOST_STRETCHES = 512  # With more, the sample says too little of each.
+TANGLED_DEPTH = 2.0  # Two sides that no plane parts are real if their split is deeper than this.
+CURVE_TRIALS, CURVE_ROUNDS = 5, 4
+LEAST_CURVE_ROWS, AXIS_ROWS = 32, 1024
+SIDE_BY_SIDE = 1.5  # Two sides whose means lie this many widths apart, across their length, are two curves.
 
 
 def _pieces(parent: Ints, cut_off: Ints) -> Ints:
@@ -47,26 +52,85 @@ def with_dips(parent: Ints, children: Ints, depth: Floats, stands: Bools, positi
 
 
 def without_slices(parent: Ints, children: Ints, depth: Floats, stands: Bools, positions: Positions) -> Bools:
-    """The splits that stand, less those of any long stretch between gaps in which not one is real."""
-    piece, stretch = (
-        _pieces(parent, children[stands]),
-        _pieces(parent, children[stands & (depth >= GAP_DEPTH)]),
-    )
-    doubtful, sampled, stands = (
-        np.flatnonzero(stands & (depth < GAP_DEPTH)),
-        piece[positions.leaf],
-        stands.copy(),
-    )
+    """The splits that stand, less those that only cut a long or curved stretch between gaps into lengths."""
+    stands, stretch = stands.copy(), _pieces(parent, children[stands & (depth >= GAP_DEPTH)])
+    doubtful, sampled = np.flatnonzero(stands & (depth < GAP_DEPTH)), stretch[positions.leaf]
+    piece = _pieces(parent, children[stands])
     for top in np.unique(stretch[children[doubtful]])[:MOST_STRETCHES]:
-        if not _is_long(positions.points[stretch[positions.leaf] == top]):
-            continue
-        splits = doubtful[stretch[children[doubtful]] == top]
-        sides = (
-            (sampled == children[split], sampled == piece[parent[children[split]]], split) for split in splits
+        splits, rows = doubtful[stretch[children[doubtful]] == top], np.flatnonzero(sampled == top)
+        own = Positions(
+            piece[positions.leaf[rows]], positions.points[rows], positions.weights[rows], positions.dimension
         )
+        ends = np.column_stack([children[splits], piece[parent[children[splits]]]])
         bar = REAL_SPLIT + 1.5 * math.log(len(splits))
-        stands[splits] = any(depth[split] + _dip(positions, one, other) > bar for one, other, split in sides)
+        is_whole = _is_long(own.points) and not any(map(partial(_is_real, own, bar), ends, depth[splits]))
+        if is_whole:
+            stands[splits] = False
+        elif positions.dimension > FLAT:
+            stands[splits] = _outlast_arcs(own, ends, bar - depth[splits])
     return stands
+
+
+def _is_real(pieces: Positions, bar: float, ends: Ints, depth: float) -> bool:
+    one, other = (pieces.leaf == end for end in ends)
+    dip = _dip(pieces, one, other)
+    is_tangled = dip == math.inf and min(one.sum(), other.sum()) >= LEAST_ROWS
+    return bool(depth > TANGLED_DEPTH if is_tangled else depth + dip > bar)
+
+
+def _outlast_arcs(pieces: Positions, ends: Ints, bars: Floats) -> Bools:
+    """Which splits stand, if most of them cut a thick curve. `ends` are the pieces on their sides.
+
+    The lists see only such a curve's thickness, and so allow far too little for the chance gaps along it.
+    """
+    names, ends = np.unique(ends, return_inverse=True)
+    ends, sampled = ends.reshape(-1, 2), np.searchsorted(names, pieces.leaf)
+    stands, joined = np.ones(len(ends), bool), np.arange(len(names))
+
+    def are_arcs(splits: Ints) -> Bools:
+        piece = joined[sampled]
+        dips = [_dip_in_curve(pieces, piece == one, piece == other) for one, other in joined[ends[splits]]]
+        return dips < bars[splits]
+
+    if are_arcs(np.arange(0, len(ends), math.ceil(len(ends) / CURVE_TRIALS))).mean() < 0.5:
+        return stands
+    for _ in range(CURVE_ROUNDS):  # As pieces join, short ones become long enough to tell.
+        splits = np.flatnonzero(stands)
+        if not len(fallen := splits[are_arcs(splits)]):
+            break
+        stands[fallen], joined[ends[fallen, 0]] = False, ends[fallen, 1]
+        shorten_paths(joined, 0)
+    return stands
+
+
+def _dip_in_curve(positions: Positions, one: Bools, other: Bools) -> float:
+    """The surprise at how thin the rows are where two sides meet; infinite unless they lie on one curve."""
+    sides = positions.points[one], positions.points[other]
+    if min(map(len, sides)) < LEAST_ROWS:
+        return math.inf
+    closest = [sides[1].mean(axis=0)]
+    for side in (*sides, sides[0]):
+        closest.append(side[_squares(side, closest[-1]).argmin()])
+    middle, count = (closest[-1] + closest[-2]) / 2, sum(map(len, sides))
+    nearest = np.argsort(_squares(positions.points, middle), kind="stable")
+    while count >= LEAST_CURVE_ROWS:  # A bent curve is straight only over a short way.
+        rows, count = nearest[:count], count // 2
+        offsets = positions.points[rows].astype(np.float64) - middle
+        some = offsets[:: 1 + len(rows) // AXIS_ROWS]
+        if not (_is_long(some) and one[rows].any() and other[rows].any()):
+            continue
+        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(some.T)))
+        apart = (offsets[one[rows]].mean(axis=0) - offsets[other[rows]].mean(axis=0)) @ axes
+        if np.square(apart[:-1]).sum() <= SIDE_BY_SIDE**2 * variances[:-1].max(initial=0):
+            along, weights = offsets @ axes[:, -1] * np.copysign(1, apart[-1]), positions.weights[rows]
+            order = np.argsort(along, kind="stable")
+            split = int(np.clip(np.count_nonzero(along < 0), 2, len(rows) - 2))
+            return _surprise(along[order], np.cumsum(weights[order] / weights.mean()), split, 1)
+    return math.inf
+
+
+def _squares(points: Floats, point: Floats) -> Floats:
+    return np.square(points - point).sum(axis=1)
 
 
 def _is_long(points: Floats) -> bool:

@@ -47,10 +47,6 @@ def start_lists(queries: Queries, k: int) -> Ints:
     return lists
 
 
-def no_replies() -> Replies:
-    return Replies(np.empty((0, 0), np.int64), read_only(np.empty(0, np.int32)))
-
-
 def read_lists(lists: Ints, k: int, targets: Targets) -> tuple[Ints, Floats]:
     ranks = lists[:, :k].astype(np.int32)
     found, distances = targets.by_rank.take(ranks), key_distances(lists[:, :k])
@@ -129,7 +125,7 @@ def _run(
         lists,
         k,
         error,
-        replies or no_replies(),
+        replies or Replies(np.empty((0, 0), np.int64), read_only(np.empty(0, np.int32))),
         marks,
         np.empty(len(queries.points) + TILE, np.int64),
         _tile(targets.points),

@@ -110,9 +110,16 @@ def self_neighbors(
         own = np.ascontiguousarray(visits[:, part])
         blocks.scan(cells, targets, queries.take(part), own, lists[part], k, exact, replies=replies)
     found, distances = np.empty((len(lists), k), np.int32), np.empty((len(lists), k), np.float32)
-    for part in parts:
-        found[part], distances[part] = blocks.read_lists(lists[part], k, targets)
-    return found, distances
+
+    def read() -> tuple[Ints, Floats]:
+        for part in parts:
+            found[part], distances[part] = blocks.read_lists(lists[part], k, targets)
+        return found, distances
+
+    if effort and effort.descends and not exact:
+        everyone = np.arange(len(lists))
+        descent.follow(targets, read()[0], queries.points, lists, k, Replies(lists, targets.ranks), everyone)
+    return read()
 
 
 def _limit_visits(index: Arrays, visits: Ints, points: Floats, n_cells: float, k: int) -> None:
@@ -131,11 +138,11 @@ def spans_abroad(index: Arrays, radii: Floats, effort: Effort) -> Floats:
 class Meeting:
     """A shard's points meet those of other shards, and each side finds neighbours among the other.
 
-    Given the shard's own `graph`, a visitor also tries the neighbours of what it finds.
+    `graph` is the shard's own lists, in which a visitor may descend.
     """
 
     def __init__(
-        self, index: Arrays, points: Floats, radii: Floats, k: int, effort: Effort, graph: Ints | None
+        self, index: Arrays, points: Floats, radii: Floats, k: int, effort: Effort, graph: Ints
     ) -> None:
         self._index, self._k, self._effort, self._graph, self._n_met = index, k, effort, graph, 0
         self._targets = as_targets(points, index["ranks"], index["by_rank"])
@@ -153,7 +160,7 @@ class Meeting:
             numbers = read_only(np.arange(self._n_met, self._n_met + len(lists)), np.int32)
             replies = Replies(self._lists, numbers)
             blocks.scan(cells, self._targets, queries, visits, lists, self._k, exact=False, replies=replies)
-            if self._graph is not None:
+            if self._effort.descends:
                 descent.follow(self._targets, self._graph, queries.points, lists, self._k, replies)
             self._n_met += len(lists)
             visitors, ranks, distances = blocks.entries(lists, self._k)

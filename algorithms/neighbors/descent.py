@@ -1,48 +1,16 @@
-"""Neighbours of neighbours, for shards in which a bounded scan misses rows far nearer than those it finds.
-
-That is so among very many small clusters. Each is scattered over many cells, but a row that has met one of
-its cluster finds the others in that one's list.
-"""
+"""Neighbours of neighbours: a row that has met one of its cluster finds the others in that one's list."""
 
 import numpy as np
 
 from peakscale.algorithms import lanes
-from peakscale.algorithms.arrays import Arrays, Floats, Ints
+from peakscale.algorithms.arrays import Floats, Ints
 from peakscale.algorithms.kernel import inner_kernel, kernel
 from peakscale.algorithms.lanes import read_only
-from peakscale.algorithms.neighbors import blocks
 from peakscale.algorithms.neighbors.block_kernels import Replies, fetch_row, insert, pair_distance
-from peakscale.algorithms.neighbors.request import NO_RANK, Targets, as_queries, as_targets
+from peakscale.algorithms.neighbors.request import NO_RANK, Targets
 
-TRIAL_ROWS = 512
-WORTHY_GAIN = 0.01  # The share by which the trial's distances must shrink.
 MOST_FOLLOWED = 4  # The lists that one query reads,
 FOLLOWED_LENGTH = 10  # and how much of each.
-
-
-def is_worthwhile(index: Arrays, points: Floats, found: Ints, distances: Floats) -> bool:
-    """Whether a sample of a shard's own lists gains by descent."""
-    if not found.size:
-        return False
-    targets, k = as_targets(points, index["ranks"], index["by_rank"]), found.shape[1]
-    sample = np.arange(0, len(points), 1 + len(points) // TRIAL_ROWS)
-    sample = sample[found[sample, -1] >= 0]
-    lists = _as_keys(targets, found[sample], distances[sample])
-    follow(targets, found, points[sample], lists, k, blocks.no_replies(), sample)
-    before, after = (
-        lengths.sum(axis=1, dtype=np.float64)
-        for lengths in (distances[sample], blocks.key_distances(lists[:, :k]))
-    )
-    gain = np.sum((before - after) / (before + 1e-300))
-    return bool(gain > WORTHY_GAIN * len(sample))
-
-
-def descend(index: Arrays, points: Floats, found: Ints, distances: Floats) -> None:
-    """Improve a shard's own lists, in place."""
-    targets, k = as_targets(points, index["ranks"], index["by_rank"]), found.shape[1]
-    lists = _as_keys(targets, found, distances)
-    follow(targets, found, points, lists, k, Replies(lists, targets.ranks), np.arange(len(points)))
-    found[:], distances[:] = blocks.read_lists(lists, k, targets)
 
 
 def follow(
@@ -55,19 +23,9 @@ def follow(
     own: Ints | None = None,
 ) -> None:
     """Improve the queries' lists from the `graph` of the targets. `own` is each query's place among those."""
-    own = np.full(len(queries), -1) if own is None else own
+    places = read_only(np.full(len(queries), -1) if own is None else own, np.int64)
     scratch = np.full(len(graph), -1, np.int32), np.empty(FOLLOWED_LENGTH, np.int32)
-    _follow(
-        targets, read_only(graph), read_only(queries), read_only(own, np.int64), lists, k, replies, *scratch
-    )
-
-
-def _as_keys(targets: Targets, found: Ints, distances: Floats) -> Ints:
-    lists = blocks.start_lists(as_queries(distances), found.shape[1])
-    for place in range(found.shape[1]):
-        ranks = np.where(found[:, place] < 0, NO_RANK, targets.ranks[found[:, place]].astype(np.int64))
-        lists[:, place] = distances[:, place].view(np.int32).astype(np.int64) << 32 | ranks
-    return lists
+    _follow(targets, read_only(graph), read_only(queries), places, lists, k, replies, *scratch)
 
 
 @inner_kernel
@@ -119,10 +77,8 @@ def _follow(
                     seen[point], fresh[n_fresh] = 2 * query, point
                     n_fresh += 1
                     fetch_row(points, point)
-                    if len(theirs):
-                        fetch_row(theirs, point)
+                    fetch_row(theirs, point)
             for turn in range(n_fresh):
                 distance = pair_distance(queries, query, points, fresh[turn])
                 insert(lists, query, distance, ranks[fresh[turn]])
-                if len(theirs):
-                    insert(theirs, fresh[turn], distance, replies.ranks[query])
+                insert(theirs, fresh[turn], distance, replies.ranks[query])

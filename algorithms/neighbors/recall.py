@@ -8,6 +8,7 @@ from peakscale.algorithms.arrays import Floats, Ints
 
 TILE_VALUES = 1 << 19
 ROUNDING = 1 + 1e-5  # The lists' distances are float32.
+FAR_OFF = 0.07  # Where rows fill every dimension, a list may miss all and be off by half as much.
 
 
 class Found(NamedTuple):
@@ -49,3 +50,10 @@ def share_found(listed: Floats, true: Found) -> float:
     ends = np.searchsorted(true.query, np.arange(len(listed) + 1))
     hits = (listed <= ROUNDING * true.distance[ends[1:] - 1, None]).sum(axis=1)
     return float(hits.sum() / np.maximum(np.diff(ends) - 1, np.isfinite(listed).sum(axis=1)).sum())
+
+
+def share_far_off(listed: Floats, true: Found) -> float:
+    """Of the lists, those whose true neighbours are much nearer. The arguments are those of `share_found`."""
+    true = _nearest(true, listed.shape[1] + 1)
+    sums = np.bincount(true.query, true.distance, len(listed))
+    return float(np.mean(sums < (1 - FAR_OFF) * listed.sum(axis=1, dtype=np.float64)))

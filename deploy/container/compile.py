@@ -33,3 +33,8 @@ for n_features in (12, 40):
     peakscale.PeakClustering(engine="cells", shard_rows=SHARD_ROWS).fit(
         rng.standard_normal((9000, n_features))
     )
+
+# Very many small clusters are searched again, with a kernel of their own.
+effort.FOR_LABELS = effort.FOR_SCATTERED
+for n_features in (12, 40):
+    peakscale.PeakClustering(engine="cells").fit(rng.standard_normal((13_000, n_features)))

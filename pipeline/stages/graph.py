@@ -13,17 +13,17 @@ from peakscale.algorithms.arrays import Array, Arrays, Floats, Ints, RowIds
 from peakscale.algorithms.geometry.partition import Partition, likely_shards, shards_within
 from peakscale.algorithms.geometry.sampling import stratified_positions
 from peakscale.algorithms.geometry.space import working_dtype
-from peakscale.algorithms.neighbors import descent, is_exact, search, self_neighbors
+from peakscale.algorithms.neighbors import is_exact, search, self_neighbors
 from peakscale.algorithms.neighbors.cells import Meeting, spans_abroad
-from peakscale.algorithms.neighbors.effort import Effort, choose_effort
+from peakscale.algorithms.neighbors.effort import FOR_SCATTERED, SCATTERED_SHARE, Effort, choose_effort
 from peakscale.algorithms.neighbors.lists import (
     Lists,
     Offers,
     merge_offers,
 )
-from peakscale.algorithms.neighbors.recall import Found, scan_all, share_found
+from peakscale.algorithms.neighbors.recall import Found, scan_all, share_far_off, share_found
 from peakscale.algorithms.records import Held, concatenated
-from peakscale.pipeline.runtime.columns import Column, Some, Spent, end_to_end
+from peakscale.pipeline.runtime.columns import Column, Each, Some, Spent, end_to_end
 from peakscale.pipeline.runtime.job import Job, Outgoing
 from peakscale.pipeline.runtime.shuffle import Received, Shuffle
 from peakscale.pipeline.stages.exchange import Subscriptions, id_dtype, subscribe, take
@@ -50,7 +50,7 @@ class Graph:
     distances: Column
     ghosts: Column  # Their ids, ascending.
     subscriptions: Subscriptions[Column]
-    recall: float | None = None  # 1 for exact lists. Others are measured when a summary is written.
+    recall: float | None = None  # 1 for exact lists. If it is not known, it is measured for a summary.
     searched_nodes: int | None = None  # If nodes were added since all were searched: how many there were.
 
     @property
@@ -77,7 +77,6 @@ class _Errands(NamedTuple, Generic[Held]):
 class _AtHome(NamedTuple, Generic[Held]):
     lists: _HomeLists[Held]
     errands: _Errands[Held]
-    descends: Held  # Whether the shard is searched harder: see `descent`.
 
 
 def build_graph(job: Job, points: Points, k: int, most_pieces: int = 1, for_labels: bool = False) -> Graph:
@@ -85,17 +84,25 @@ def build_graph(job: Job, points: Points, k: int, most_pieces: int = 1, for_labe
     assert points.engine is not None
     exact = is_exact(points.engine, points.n_nodes)
     effort = None if exact else choose_effort(points.n_nodes, for_labels)
+    lists, recall = _search(job, points, k, effort, most_pieces), 1.0 if exact else None
+    if effort and effort.cells < math.inf:
+        sampled = _scan_for_sample(job, points, lists.distances)
+        if share_far_off(*sampled) > SCATTERED_SHARE:
+            del lists
+            lists = _search(job, points, k, FOR_SCATTERED, most_pieces)
+        else:
+            recall = share_found(*sampled)
+    return Graph(k, *lists, subscribe(job, points.starts, lists.ghosts), recall)
+
+
+def _search(job: Job, points: Points, k: int, effort: Effort | None, most_pieces: int) -> Lists[Column]:
     shard = (points.index, points.coordinates, points.rows)
     if points.partition is None:
-        lists = job.map(_search_alone, *shard, k, effort).split(Lists)
-    else:
-        home = job.map(_search_home, *shard, k, points.partition, points.shard_numbers, effort).split(_AtHome)
-        ids = id_dtype(points.origin.layout.n_rows * most_pieces)
-        own, offers = _ask_abroad(job, points, home, k, effort, ids)
-        lists = job.map(_merge_offers, Spent(home.lists), points.rows, offers, own).split(Lists)
-        del own, offers, home
-    subscriptions = subscribe(job, points.starts, lists.ghosts)
-    return Graph(k, lists.neighbors, lists.distances, lists.ghosts, subscriptions, 1.0 if exact else None)
+        return job.map(_search_alone, *shard, k, effort).split(Lists)
+    home = job.map(_search_home, *shard, k, points.partition, points.shard_numbers, effort).split(_AtHome)
+    ids = id_dtype(points.origin.layout.n_rows * most_pieces)
+    own, offers = _ask_abroad(job, points, home, k, effort, ids)
+    return job.map(_merge_offers, Spent(home.lists), points.rows, offers, own).split(Lists)
 
 
 def count_waves(n_queries: float, n_nodes: int, width: int) -> int:
@@ -126,8 +133,10 @@ def _ask_abroad(
     job: Job, points: Points, home: _AtHome[Column], k: int, effort: Effort | None, ids: Any
 ) -> tuple[Spent, dict[int, Shuffle]]:
     """Offers for each shard's lists: those that it made itself, from its visitors, and the others'."""
-    errands, graph = home.errands, (home.lists.neighbors, home.descends)
-    shard = (points.index, points.coordinates, points.rows, errands.radii, *graph, points.shard_numbers)
+    errands, neighbors = home.errands, home.lists.neighbors
+    # Reading the lists from an object store is worth it only to descend in them.
+    graph = neighbors if effort and effort.descends else Each([np.empty((0, k), np.int32)] * len(neighbors))
+    shard = (points.index, points.coordinates, points.rows, errands.radii, graph, points.shard_numbers)
     own, offers = [], {}
     for wave in _waves(job, points, errands.to):
         _, queries = job.send(_ask, errands, points.coordinates, points.rows, wave, ids, boxes=len(wave))
@@ -142,27 +151,20 @@ def _ask_abroad(
 
 def measure_recall(job: Job, points: Points, distances: Column) -> float:
     """The share of a sample's true neighbours that its lists hold."""
+    return share_found(*_scan_for_sample(job, points, distances))
+
+
+def _scan_for_sample(job: Job, points: Points, distances: Column) -> tuple[Floats, Found]:
+    """The distances in some nodes' lists, and the true ones."""
     nodes = stratified_positions(points.n_nodes, RECALL_SAMPLE, 0)
     queries, listed = take(job, points.starts, [points.coordinates, distances], nodes)
     # One more than a list holds, as each node finds itself.
     true = job.map(scan_all, points.coordinates, queries, listed[:, -1], listed.shape[1] + 1).gather_as(Found)
-    return share_found(listed, true)
-
-
-def _own_lists(
-    index: Arrays, points: Floats, rows: RowIds, k: int, effort: Effort | None
-) -> tuple[_HomeLists[Array], bool]:
-    lists = _HomeLists(*self_neighbors(index, points, rows, k, effort))
-    if effort is None or effort.cells == math.inf or not descent.is_worthwhile(index, points, *lists):
-        return lists, False
-    del lists
-    lists = _HomeLists(*self_neighbors(index, points, rows, k, effort.for_scattered()))
-    descent.descend(index, points, *lists)
-    return lists, True
+    return listed, true
 
 
 def _search_alone(index: Arrays, points: Floats, rows: RowIds, k: int, effort: Effort | None) -> Lists[Array]:
-    return Lists(*_own_lists(index, points, rows, k, effort)[0], rows[:0])
+    return Lists(*self_neighbors(index, points, rows, k, effort), rows[:0])
 
 
 def _search_home(
@@ -174,15 +176,14 @@ def _search_home(
     shard: int,
     effort: Effort | None,
 ) -> _AtHome[Array]:
-    lists, descends = _own_lists(index, points, rows, k, effort)
+    lists = _HomeLists(*self_neighbors(index, points, rows, k, effort))
     radii = lists.distances[:, -1].copy()
     if effort is None:
         (asking, to), spans = shards_within(partition, shard, points, radii), radii
     else:
-        effort = effort.for_scattered() if descends else effort
         asking, to = likely_shards(partition, shard, points, radii, effort.shards, effort.thrift, mutual=True)
         spans = spans_abroad(index, radii, effort) if len(points) else radii
-    return _AtHome(lists, _Errands(asking.astype(np.int32), to, radii, spans), np.array(descends))
+    return _AtHome(lists, _Errands(asking.astype(np.int32), to, radii, spans))
 
 
 def _ask(errands: _Errands[Array], points: Floats, rows: RowIds, wave: range, ids: Any) -> Outgoing:
@@ -198,8 +199,7 @@ def _answer(
     points: Floats,
     rows: RowIds,
     radii: Floats,
-    neighbors: Ints,
-    descends: bool,
+    graph: Ints,
     shard: int,
     starts: RowIds,
     k: int,
@@ -213,8 +213,7 @@ def _answer(
     if effort is None:
         answers += _search_exactly(received, index, points, rows, k)
     elif len(points) and len(received):
-        how = (effort.for_scattered(), neighbors) if descends else (effort, None)
-        meeting = Meeting(index, points, radii, k, *how)
+        meeting = Meeting(index, points, radii, k, effort, graph)
         for batch in received.batches():
             for asked, *finds in meeting.meet(batch["point"], batch["radius"], batch["span"]):
                 answers.append([batch["sender"][asked], batch["node"][asked], *finds])

@@ -122,8 +122,9 @@ def _measure(pieces: list[LabelsPiece], ids: Ints) -> Floats:
     """Each leaf's rows, the length of their texts, and their weight."""
     totals = np.zeros((3, len(ids)))
     for batch in _batches(pieces, ids):
-        for total, values in zip(totals, (1.0, batch.lengths.astype(np.float64), batch.weights), strict=True):
-            np.add.at(total, batch.leaves, values)
+        np.add.at(totals[0], batch.leaves, 1.0)
+        np.add.at(totals[1], batch.leaves, batch.lengths.astype(np.float64))
+        np.add.at(totals[2], batch.leaves, batch.weights)
     return totals
 
 

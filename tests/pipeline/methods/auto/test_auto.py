@@ -211,3 +211,25 @@ def test_more_clusters_than_the_client_holds_merge_and_say_so(monkeypatch):
     model = PeakClustering(shard_rows=1000).fit(gaussians(3600, grid(6, 10))[0])
     assert model.n_clusters_ <= 20
     assert model.details_["merged_up_to_depth"] > 0
+
+
+@pytest.mark.parametrize("shard_rows", [None, 10_000])
+def test_thousands_of_small_clusters_survive_a_bounded_search(shard_rows):
+    rng = np.random.default_rng(0)
+    truth = rng.permutation(120_000) // 30
+    points = rng.standard_normal((len(truth), 128), np.float32)
+    points += 1.25 * rng.standard_normal((4000, 128), np.float32)[truth]
+    assert adjusted_rand_score(truth, PeakClustering(shard_rows=shard_rows).fit_predict(points)) > 0.99
+
+
+@pytest.mark.parametrize("n_rows", [2000, 20_000])
+@pytest.mark.parametrize("width", [8, 20, 100])
+@pytest.mark.parametrize("shape", ["rings", "line"])
+def test_a_curve_with_noise_in_every_feature_is_not_cut_into_lengths(shape, width, n_rows):
+    rng = np.random.default_rng(1)
+    truth, turn = rng.integers(3 if shape == "rings" else 1, size=n_rows), rng.uniform(0, 2 * np.pi, n_rows)
+    flat = np.column_stack([np.cos(turn), np.sin(turn)]) * (1 + truth[:, None])
+    flat = flat if shape == "rings" else np.outer(turn, [2, 0])
+    plane = np.linalg.qr(rng.normal(size=(width, 2)))[0].T
+    points = flat @ plane + rng.normal(0, 0.2 / width**0.5, (n_rows, width))
+    assert adjusted_rand_score(truth, PeakClustering().fit_predict(points)) == 1
