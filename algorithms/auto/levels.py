@@ -91,7 +91,10 @@ def _finer(judge: Judge, lasting: int) -> int | None:
 
     def is_credible(count: int) -> bool:
         clearance, depth = judge.of_cut(count).clearance, judge.depth[lasting:count].min()
-        is_backed = depth > -NEAR_MISS if lasting == 1 else depth > 0 or clearance.crowding < CLEAR
+        if lasting == 1:
+            is_backed = depth > -NEAR_MISS and clearance.tail_share < 0.5
+        else:
+            is_backed = depth > 0 or clearance.crowding < CLEAR
         return is_backed and clearance.roundness > ROUND and clearance.crowding < crowding
 
     rivals = {n: judge.of_cut(n) for n in judge.counts(lasting + 1, FAR * (lasting + 4)) if is_credible(n)}

@@ -13,6 +13,7 @@ AXES_ROWS = 2048
 WITNESSES = 4096
 WILD_LEVEL = 3.0  # A row this far below the lower quartile of the levels would drag a mean.
 FLAT = 2.5  # In so few dimensions the lists show every valley, and need few checks.
+TAIL_CROWDING = 2
 BLUR = 0.2  # Of the way from the middle between two means to one of them.
 
 
@@ -35,11 +36,17 @@ class Clearance(NamedTuple):
     central: Floats
     nearest_own: Floats  # Those that are nearer to their own mean than to any other.
     total: Floats
+    facing: Floats  # Other clusters' rows that are midway to this one.
 
     @property
     def crowding(self) -> float:
         """How full the space between the clusters is, beside their middles. At 1 there is no dip."""
         return float(self.midway.sum() / (self.central.sum() + 1e-3 * self.total.sum()))
+
+    @property
+    def tail_share(self) -> float:
+        """Of the clusters, those that only thin out from their borders, as the tail of a skewed cloud does."""
+        return float(np.mean(self.midway / 2 + self.facing > TAIL_CROWDING * self.central))
 
     @property
     def roundness(self) -> float:
@@ -96,7 +103,8 @@ class Witnesses:
             along = np.nan_to_num((nearest - to_own) / (apart + 1e-300)).clip(-9, 9)
         # Both clusters' rows crowd the middle, and only one's each mean.
         terms = 2 * np.exp(-0.5 * (along / BLUR) ** 2), np.exp(-0.5 * ((along - 1) / BLUR) ** 2), along > 0, 1
-        return Clearance(*(np.bincount(own, self._weights * term, count) for term in terms))
+        facing = np.bincount(other, self._weights * terms[0] / 2, count)
+        return Clearance._make([*(np.bincount(own, self._weights * term, count) for term in terms), facing])
 
 
 @kernel
