@@ -23,7 +23,7 @@ CASES = [
     *("fashion_mnist", "banking77", "1000000x128", "1000000x384"),
     *("geonames", "skin", "1000000x2", "10000000x2", "1000000x8"),
 ]
-WIDTHS = {"curved": 128, "A": 768, "B": 384, "C": 32, "D": 512}
+WIDTHS = {"curved": 128, "A": 768, "B": 384, "C": 32, "D": 512, "E": 1024}
 TEXT_SETS = [
     "real/banking77",
     *(f"suite/text_{name}" for name in ("agnews", "googlenews", "stackoverflow", "tweet")),

@@ -144,12 +144,40 @@ def topics(n_features: int, rng: np.random.Generator, n_clusters: int = 120) -> 
     return 1 / (np.arange(n_clusters) + 3.0), draw
 
 
+def activations(n_features: int, rng: np.random.Generator, n_clusters: int = 60) -> Family:
+    """As a network's last layer: mostly zeros, with rows of unequal lengths that drift along a path."""
+    centers = rng.standard_normal((n_clusters, n_features), np.float32) - 0.7
+    paths = 0.4 * rng.standard_normal((n_clusters, 2, n_features), np.float32)
+    styles = rng.standard_normal((32, n_features), np.float32) / np.float32(32**0.5)
+
+    def draw(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        def cluster(label: int, count: int) -> np.ndarray:
+            along = rng.uniform(-1, 1, (count, 1)).astype(np.float32)
+            drift = np.hstack([along, along**2]) @ paths[label]
+            noise = 0.4 * rng.standard_normal((count, n_features), np.float32)
+            return (
+                centers[label] + drift + 0.8 * rng.standard_normal((count, 32), np.float32) @ styles + noise
+            )
+
+        lengths = rng.lognormal(0, 0.2, (len(labels), 1)).astype(np.float32)
+        return np.maximum(by_cluster(labels, n_features, cluster), 0) * lengths
+
+    return rng.uniform(1, 10, n_clusters), draw
+
+
 def _unit_gaussians(centers: np.ndarray) -> Draw:
     width = centers.shape[1]
     return lambda labels, rng: centers[labels] + rng.standard_normal((len(labels), width), np.float32)
 
 
-FAMILIES = {"curved": curved, "A": subspaces, "B": round_gaussians, "C": gaussians_on_a_plane, "D": topics}
+FAMILIES = {
+    "curved": curved,
+    "A": subspaces,
+    "B": round_gaussians,
+    "C": gaussians_on_a_plane,
+    "D": topics,
+    "E": activations,
+}
 
 
 def parse_case(case: str) -> dict[str, Any] | None:

@@ -42,8 +42,10 @@ def grow_tree(leaves: Groups, merges: Merges, positions: Positions) -> Tree:
     degrees, edge_sums = np.zeros((2, len(parent)), np.int64)
     rows_below = leaves.rows.copy()
     _hang(merges.ends, degrees, edge_sums, parent, children, rows_below)
-    supported = without_slices(parent, children, depth, supported, positions)
+    supported, is_arc = without_slices(parent, children, depth, supported, positions)
     supported = with_dips(parent, children, depth, supported, positions)
+    # Or the space between a curve's turns would bring back the splits along it.
+    depth = np.where(is_arc & ~supported, np.minimum(depth, -NEAR_MISS), depth)
     ranking = np.lexsort((-support, ~supported))
     by_density = np.lexsort((leaves.peak_row, -leaves.peak_density))
     return Tree(

@@ -45,7 +45,7 @@ class Clearance(NamedTuple):
 
     @property
     def tail_share(self) -> float:
-        """Of the clusters, those that only thin out from their borders, as the tail of a skewed cloud does."""
+        """Of the clusters, those that only thin out from their borders, as a skewed cloud's tails do."""
         return float(np.mean(self.midway / 2 + self.facing > TAIL_CROWDING * self.central))
 
     @property

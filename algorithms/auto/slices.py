@@ -21,7 +21,7 @@ LEAST_ROWS = 8
 MOST_STRETCHES = 512  # With more, the sample says too little of each.
 TANGLED_DEPTH = 2.0  # Two sides that no plane parts are real if their split is deeper than this.
 CURVE_TRIALS, CURVE_ROUNDS = 5, 4
-LEAST_CURVE_ROWS, AXIS_ROWS = 32, 1024
+LEAST_CURVE_ROWS, AXIS_ROWS, CONTACT_ROWS = 32, 1024, 32
 SIDE_BY_SIDE = 1.5  # Two sides whose means lie this many widths apart, across their length, are two curves.
 
 
@@ -51,11 +51,16 @@ def with_dips(parent: Ints, children: Ints, depth: Floats, stands: Bools, positi
     return stands
 
 
-def without_slices(parent: Ints, children: Ints, depth: Floats, stands: Bools, positions: Positions) -> Bools:
-    """The splits that stand, less those that only cut a long or curved stretch between gaps into lengths."""
+def without_slices(
+    parent: Ints, children: Ints, depth: Floats, stands: Bools, positions: Positions
+) -> tuple[Bools, Bools]:
+    """The splits that stand, less those that only cut a long or curved stretch between gaps into lengths.
+
+    Also returns those that fell for cutting a curve.
+    """
     stands, stretch = stands.copy(), _pieces(parent, children[stands & (depth >= GAP_DEPTH)])
     doubtful, sampled = np.flatnonzero(stands & (depth < GAP_DEPTH)), stretch[positions.leaf]
-    piece = _pieces(parent, children[stands])
+    piece, is_arc = _pieces(parent, children[stands]), np.zeros(len(stands), bool)
     for top in np.unique(stretch[children[doubtful]])[:MOST_STRETCHES]:
         splits, rows = doubtful[stretch[children[doubtful]] == top], np.flatnonzero(sampled == top)
         own = Positions(
@@ -67,8 +72,8 @@ def without_slices(parent: Ints, children: Ints, depth: Floats, stands: Bools, p
         if is_whole:
             stands[splits] = False
         elif positions.dimension > FLAT:
-            stands[splits] = _outlast_arcs(own, ends, bar - depth[splits])
-    return stands
+            is_arc[splits] = ~_outlast_arcs(own, ends, bar - depth[splits])
+    return stands & ~is_arc, is_arc
 
 
 def _is_real(pieces: Positions, bar: float, ends: Ints, depth: float) -> bool:
@@ -108,10 +113,7 @@ def _dip_in_curve(positions: Positions, one: Bools, other: Bools) -> float:
     sides = positions.points[one], positions.points[other]
     if min(map(len, sides)) < LEAST_ROWS:
         return math.inf
-    closest = [sides[1].mean(axis=0)]
-    for side in (*sides, sides[0]):
-        closest.append(side[_squares(side, closest[-1]).argmin()])
-    middle, count = (closest[-1] + closest[-2]) / 2, sum(map(len, sides))
+    middle, count = _contact(*sides), sum(map(len, sides))
     nearest = np.argsort(_squares(positions.points, middle), kind="stable")
     while count >= LEAST_CURVE_ROWS:  # A bent curve is straight only over a short way.
         rows, count = nearest[:count], count // 2
@@ -129,8 +131,16 @@ def _dip_in_curve(positions: Positions, one: Bools, other: Bools) -> float:
     return math.inf
 
 
+def _contact(one: Floats, other: Floats) -> Floats:
+    """About where two sets of points come closest."""
+    some, others = (side[:: 1 + len(side) // CONTACT_ROWS] for side in (one, other))
+    start = some[_squares(some[:, None], others).min(axis=1).argmin()]
+    there = other[_squares(other, start).argmin()]
+    return (one[_squares(one, there).argmin()] + there) / 2
+
+
 def _squares(points: Floats, point: Floats) -> Floats:
-    return np.square(points - point).sum(axis=1)
+    return np.square(points - point).sum(axis=-1)
 
 
 def _is_long(points: Floats) -> bool:

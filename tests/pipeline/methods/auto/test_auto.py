@@ -224,12 +224,23 @@ def test_thousands_of_small_clusters_survive_a_bounded_search(shard_rows):
 
 @pytest.mark.parametrize("n_rows", [2000, 20_000])
 @pytest.mark.parametrize("width", [8, 20, 100])
-@pytest.mark.parametrize("shape", ["rings", "line"])
+@pytest.mark.parametrize("shape", ["rings", "line", "helix"])
 def test_a_curve_with_noise_in_every_feature_is_not_cut_into_lengths(shape, width, n_rows):
     rng = np.random.default_rng(1)
     truth, turn = rng.integers(3 if shape == "rings" else 1, size=n_rows), rng.uniform(0, 2 * np.pi, n_rows)
-    flat = np.column_stack([np.cos(turn), np.sin(turn)]) * (1 + truth[:, None])
-    flat = flat if shape == "rings" else np.outer(turn, [2, 0])
-    plane = np.linalg.qr(rng.normal(size=(width, 2)))[0].T
-    points = flat @ plane + rng.normal(0, 0.2 / width**0.5, (n_rows, width))
+    axes = {
+        "rings": [np.cos(turn) * (1 + truth), np.sin(turn) * (1 + truth)],
+        "line": [2 * turn],
+        "helix": [np.cos(4 * turn), np.sin(4 * turn), turn],
+    }[shape]
+    rotation = np.linalg.qr(rng.normal(size=(width, len(axes))))[0].T
+    points = np.column_stack(axes) @ rotation + rng.normal(0, 0.2 / width**0.5, (n_rows, width))
     assert adjusted_rand_score(truth, PeakClustering().fit_predict(points)) == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("n_rows", [3000, 20_000])
+def test_the_tails_of_a_skewed_cloud_are_no_clusters(n_rows, seed):
+    rng = np.random.default_rng(seed)
+    for points in (rng.lognormal(size=(n_rows, 12)), rng.exponential(size=(n_rows, 5))):
+        assert PeakClustering().fit(points).n_clusters_ == 1
