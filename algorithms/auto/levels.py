@@ -14,6 +14,7 @@ from peakscale.algorithms.auto.positions import FLAT, Clearance, Positions, Witn
 MOST_CLUSTERS = 512  # With more, the sample says too little of each.
 COUNT_RATIO = 1.12  # Between the counts that are tried, once that is more than one.
 ROUND = 0.9  # Means speak for a cut only if this share of its rows are nearest to their own.
+FAIRLY_ROUND, STRIKING = 0.8, 2  # That share will do for a cut that is so many times as clear.
 CLEAR = 0.6  # Crowding under this is a dip beyond doubt.
 LEAKY = 0.01  # Of all links. Fewer, across the boundaries that would go, show gaps that must stay.
 CROWDING_FLOOR, CROWDING_POWER = 1.5, 0.7  # Ever emptier gaps count for ever less, beside the links.
@@ -85,9 +86,11 @@ def _broader(judge: Judge, lasting: int) -> int | None:
 def _finer(judge: Judge, lasting: int) -> int | None:
     """Among few rows the lists reach across a dip that the means still show."""
     own = judge.of_cut(lasting)
-    if own.clearance.roundness <= ROUND:
+    if own.clearance.roundness <= FAIRLY_ROUND:
         return None
     crowding = own.clearance.crowding if lasting > 1 else CLEAR - 1.5 / math.sqrt(judge.n_sampled)
+
+    is_blurred = lasting > 1 and judge.dimension > FLAT  # Noise in many features hides gaps from the lists.
 
     def is_credible(count: int) -> bool:
         clearance, depth = judge.of_cut(count).clearance, judge.depth[lasting:count].min()
@@ -95,14 +98,24 @@ def _finer(judge: Judge, lasting: int) -> int | None:
             is_backed = depth > -NEAR_MISS and clearance.tail_share < 0.5
         else:
             is_backed = depth > 0 or clearance.crowding < CLEAR
-        return is_backed and clearance.roundness > ROUND and clearance.crowding < crowding
+        is_striking = is_blurred and judge.of_cut(count).clarity > STRIKING * own.clarity
+        is_round = min(clearance.roundness, own.clearance.roundness) > (
+            FAIRLY_ROUND if is_striking else ROUND
+        )
+        return is_backed and is_round and clearance.crowding < crowding
 
     rivals = {n: judge.of_cut(n) for n in judge.counts(lasting + 1, FAR * (lasting + 4)) if is_credible(n)}
     # If a broader cut is better still, these splits only crumble its clusters further.
     broader = max((judge.of_cut(n).merit for n in judge.counts(2, lasting - 1) if rivals), default=0)
-    return _best(
-        {n: rival.clarity for n, rival in rivals.items() if rival.merit > broader}, MARGIN**2 * own.clarity
+    bar = MARGIN**2 * own.clarity
+    best = _best({n: rival.clarity for n, rival in rivals.items() if rival.merit > broader}, bar)
+    if best is None:
+        return None
+    # The ladder of counts has gaps.
+    near = range(
+        max(math.ceil(best / COUNT_RATIO), lasting + 1), min(int(best * COUNT_RATIO), judge.most) + 1
     )
+    return _best({n: judge.of_cut(n).clarity for n in near if is_credible(n)}, bar)
 
 
 def _best(scores: dict[int, float], bar: float) -> int | None:

@@ -244,3 +244,13 @@ def test_the_tails_of_a_skewed_cloud_are_no_clusters(n_rows, seed):
     rng = np.random.default_rng(seed)
     for points in (rng.lognormal(size=(n_rows, 12)), rng.exponential(size=(n_rows, 5))):
         assert PeakClustering().fit(points).n_clusters_ == 1
+
+
+def test_a_grid_of_clusters_is_found_among_hundreds_of_features_of_noise():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(25, size=100_000)
+    points = rng.standard_normal((len(truth), 768), np.float32)
+    points[:, :2] += 7 * np.column_stack(np.divmod(truth, 5))
+    model = PeakClustering(scale="none").fit(points)
+    assert model.n_clusters_ == 25
+    assert adjusted_rand_score(truth, model.labels_) > 0.95
