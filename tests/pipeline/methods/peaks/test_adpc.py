@@ -41,7 +41,7 @@ def test_matches_the_dense_method(options, k, shard_rows):
 def test_defaults_find_the_papers_clusters(shared_data, name, count, least):
     points, truth = read_labelled(shared_data / "battery" / f"sipu_{name}.parquet")
     model = ADPC().fit(points)
-    assert model.n_clusters_ == pytest.approx(count, rel=0.04)  # One of D31's touching pairs may join.
+    assert model.n_clusters_ == count
     assert adjusted_rand_score(truth, model.labels_) >= least
 
 
