@@ -65,7 +65,7 @@ def test_a_row_has_the_say_of_its_weight(tickets, tmp_path, monkeypatch, sample_
     texts[10:60], weights[10:60] = ["outage"] * 50, heavy
     table = tickets.set_column(2, "body", pa.array(texts)).append_column("n", pa.array(weights))
     run = fit(table, tmp_path, files=3, text="body", weight="n", method="fcm", n_clusters=3)
-    first = run.clusters.keywords[int(run.read_labels()["cluster"][10])]
+    first = run.clusters.keywords[run.read_labels()["cluster"][10].as_py()]
     assert first[0] == "outage"
     assert light or SUBJECTS[0] not in first
 
