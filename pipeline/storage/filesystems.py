@@ -15,6 +15,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import fsspec
+from fsspec.implementations.arrow import ArrowFSWrapper
 
 from peakscale.algorithms.errors import JobError, PeakscaleError
 from peakscale.pipeline.storage.credentials import is_url, safe_reason, without_credentials
@@ -81,6 +82,11 @@ class FileSystem:
     def root(self) -> str:
         """The location, as a path within the file system."""
         return self._connect()[1]
+
+    def read(self, path: str, start: int | None, end: int | None) -> bytes:
+        if isinstance(self.system, ArrowFSWrapper):  # Before fsspec 2026.7, its own method ignores the range.
+            return fsspec.AbstractFileSystem.cat_file(self.system, path, start, end)
+        return self.system.cat_file(path, start=start, end=end)
 
     def locate(self, path: str) -> str:
         """The path's URL, free of credentials."""

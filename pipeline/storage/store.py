@@ -126,7 +126,7 @@ class Store:
     def read_bytes(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
         with self.files.reporting(*ABSENT):
             try:
-                return self.files.system.cat_file(self._inner(name), start=start, end=end)
+                return self.files.read(self._inner(name), start, end)
             except Exception:
                 if start and start >= self.files.details(self._inner(name))["size"]:
                     return b""  # Object stores refuse a range that lies past the end.
