@@ -86,11 +86,11 @@ def _broader(judge: Judge, lasting: int) -> int | None:
 def _finer(judge: Judge, lasting: int) -> int | None:
     """Among few rows the lists reach across a dip that the means still show."""
     own = judge.of_cut(lasting)
-    if own.clearance.roundness <= FAIRLY_ROUND:
+    is_blurred = lasting > 1 and judge.dimension > FLAT  # Noise in many features hides gaps from the lists.
+    least_round = FAIRLY_ROUND if is_blurred else ROUND
+    if own.clearance.roundness <= least_round:
         return None
     crowding = own.clearance.crowding if lasting > 1 else CLEAR - 1.5 / math.sqrt(judge.n_sampled)
-
-    is_blurred = lasting > 1 and judge.dimension > FLAT  # Noise in many features hides gaps from the lists.
 
     def is_credible(count: int) -> bool:
         clearance, depth = judge.of_cut(count).clearance, judge.depth[lasting:count].min()
@@ -98,10 +98,8 @@ def _finer(judge: Judge, lasting: int) -> int | None:
             is_backed = depth > -NEAR_MISS and clearance.tail_share < 0.5
         else:
             is_backed = depth > 0 or clearance.crowding < CLEAR
-        is_striking = is_blurred and judge.of_cut(count).clarity > STRIKING * own.clarity
-        is_round = min(clearance.roundness, own.clearance.roundness) > (
-            FAIRLY_ROUND if is_striking else ROUND
-        )
+        is_striking = judge.of_cut(count).clarity > STRIKING * own.clarity
+        is_round = min(clearance.roundness, own.clearance.roundness) > (least_round if is_striking else ROUND)
         return is_backed and is_round and clearance.crowding < crowding
 
     rivals = {n: judge.of_cut(n) for n in judge.counts(lasting + 1, FAR * (lasting + 4)) if is_credible(n)}

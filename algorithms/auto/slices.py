@@ -72,7 +72,7 @@ def without_slices(
         if is_whole:
             stands[splits] = False
         elif positions.dimension > FLAT:
-            is_arc[splits] = ~_outlast_arcs(own, ends, bar - depth[splits])
+            is_arc[splits] = _find_arcs(own, ends, bar - depth[splits])
     return stands & ~is_arc, is_arc
 
 
@@ -83,14 +83,14 @@ def _is_real(pieces: Positions, bar: float, ends: Ints, depth: float) -> bool:
     return bool(depth > TANGLED_DEPTH if is_tangled else depth + dip > bar)
 
 
-def _outlast_arcs(pieces: Positions, ends: Ints, bars: Floats) -> Bools:
-    """Which splits stand, if most of them cut a thick curve. `ends` are the pieces on their sides.
+def _find_arcs(pieces: Positions, ends: Ints, bars: Floats) -> Bools:
+    """Which splits only cut a thick curve; none, unless most do. `ends` are the pieces on their sides.
 
     The lists see only such a curve's thickness, and so allow far too little for the chance gaps along it.
     """
     names, ends = np.unique(ends, return_inverse=True)
     ends, sampled = ends.reshape(-1, 2), np.searchsorted(names, pieces.leaf)
-    stands, joined = np.ones(len(ends), bool), np.arange(len(names))
+    is_arc, joined = np.zeros(len(ends), bool), np.arange(len(names))
 
     def are_arcs(splits: Ints) -> Bools:
         piece = joined[sampled]
@@ -98,14 +98,14 @@ def _outlast_arcs(pieces: Positions, ends: Ints, bars: Floats) -> Bools:
         return dips < bars[splits]
 
     if are_arcs(np.arange(0, len(ends), math.ceil(len(ends) / CURVE_TRIALS))).mean() < 0.5:
-        return stands
+        return is_arc
     for _ in range(CURVE_ROUNDS):  # As pieces join, short ones become long enough to tell.
-        splits = np.flatnonzero(stands)
+        splits = np.flatnonzero(~is_arc)
         if not len(fallen := splits[are_arcs(splits)]):
             break
-        stands[fallen], joined[ends[fallen, 0]] = False, ends[fallen, 1]
+        is_arc[fallen], joined[ends[fallen, 0]] = True, ends[fallen, 1]
         shorten_paths(joined, 0)
-    return stands
+    return is_arc
 
 
 def _dip_in_curve(positions: Positions, one: Bools, other: Bools) -> float:

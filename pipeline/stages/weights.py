@@ -20,6 +20,7 @@ from peakscale.pipeline.sources.source import Piece, Source
 from peakscale.pipeline.stages.scan import BLOCK_ROWS, Blocks, starts_of
 
 HEAVIEST = 1e100  # Weighted sums of squares still fit a float64.
+LIGHTEST = 1 / HEAVIEST  # Up to this, a weight is zero.
 
 
 class _Weighed(NamedTuple, Generic[Held]):
@@ -67,7 +68,7 @@ def _read(piece: Piece) -> Iterator[Floats]:
             fault = piece.describe_fault(offset + int(np.argmin(usable)), 0)
             raise InputError(f"{fault}.\nA weight must be a number from 0 to {HEAVIEST:g}.")
         offset += len(weights)
-        yield np.where(weights > 1 / HEAVIEST, weights, 0)
+        yield np.where(weights > LIGHTEST, weights, 0)
 
 
 def _send_to_blocks(weights: Floats, first_row: int, starts: RowIds) -> Outgoing:

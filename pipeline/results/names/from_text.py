@@ -20,7 +20,7 @@ from peakscale.pipeline.runtime.columns import Each
 from peakscale.pipeline.runtime.job import Job, digest
 from peakscale.pipeline.sources.arrow import is_text, to_numbers
 from peakscale.pipeline.sources.files.numerals import read_number
-from peakscale.pipeline.stages.weights import HEAVIEST
+from peakscale.pipeline.stages.weights import LIGHTEST
 
 READ_BYTES = 4000  # Of each text: about as much as an embedding reads.
 BATCH_ROWS = 2048
@@ -101,7 +101,7 @@ def _batches(pieces: list[LabelsPiece], ids: Ints, unit: float = 1) -> Iterator[
             if batch.column(1).null_count:
                 batch = batch.filter(batch.column(1).is_valid())
             weights = _as_numbers(batch.column(3)) if batch.num_columns > 3 else np.ones(len(batch))
-            if not len(counted := np.flatnonzero(weights > 1 / HEAVIEST)):
+            if not len(counted := np.flatnonzero(weights > LIGHTEST)):
                 continue
             rows, leaves = (to_numbers(column)[counted] for column in batch.columns[:2])
             texts = batch.column(2).cast(pa.large_string())
